@@ -1,0 +1,34 @@
+"""Errors that a user can mend. Commands print their text alone, so it names the cause and the remedy."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class PolicyNodesError(Exception):
+    """The base of every error that this package raises on purpose."""
+
+
+class ConfigError(PolicyNodesError, ValueError):
+    """A parameter, an argument or a robot file is wrong."""
+
+
+class CheckpointError(PolicyNodesError, ValueError):
+    """A model's files are missing, damaged or of a kind that is not supported."""
+
+
+class InputError(PolicyNodesError, ValueError):
+    """An observation, a scene, a map or a message cannot be used."""
+
+
+class DeviceError(PolicyNodesError, RuntimeError):
+    """The back end cannot be opened, or a call to it failed."""
+
+
+def choices(wrong: object, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest right one, and all of them."""
+    names = list(known)
+    nearest = difflib.get_close_matches(str(wrong).lower(), names, n=1)
+    guess = f"Did you mean '{nearest[0]}'? " if nearest else ""
+    return f"{guess}Known: {', '.join(names) or 'none'}."

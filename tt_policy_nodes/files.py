@@ -1,0 +1,76 @@
+"""Finding, reading and writing the files of models."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tt_policy_nodes.errors import CheckpointError
+
+_HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
+
+
+def model_folder(source: str | os.PathLike[str], patterns: Sequence[str], revision: str | None = None) -> Path:
+    """`source` if it is a folder, else a download of the files that match `patterns` from `owner/name[@revision]`."""
+    if not str(source):
+        raise CheckpointError("No model is named. Give a folder or a hub name (owner/name).")
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return path
+    if path.exists():
+        raise CheckpointError(f"{path} is a file. Give the folder that holds it.")
+    name = _HUB_NAME.fullmatch(source) if isinstance(source, str) else None
+    if name is None:
+        raise CheckpointError(f"The folder {path} does not exist.")
+
+    from huggingface_hub import snapshot_download  # slow to import, and a robot seldom needs it
+
+    try:
+        folder = snapshot_download(
+            name["repository"], revision=name["revision"] or revision, allow_patterns=list(patterns)
+        )
+    except Exception as error:  # the hub's client raises its own errors, its HTTP library's and OSError
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise CheckpointError(
+            f"'{source}' is not a folder, and the hub did not deliver it ({reason}). "
+            "Check the name, run `hf auth login` for a gated model, or give a folder."
+        ) from error
+    return Path(folder)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The object in a JSON file, which may start with a byte-order mark."""
+    try:
+        content = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise CheckpointError(f"{path} is missing.") from None
+    except OSError as error:
+        raise CheckpointError(f"{path} cannot be read: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise CheckpointError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(content, dict):
+        raise CheckpointError(f"{path} must hold a JSON object, not a {type(content).__name__}.")
+    return content
+
+
+def cache_folder() -> Path:
+    """Where results that can be rebuilt are kept."""
+    if chosen := os.environ.get("TT_POLICY_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "tt_policy_nodes"
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[Path]:
+    """A temporary path that becomes `path` only if the block ends well, so that no reader sees half a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
+        partial = Path(folder) / path.name
+        yield partial
+        partial.replace(path)
