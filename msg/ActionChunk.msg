@@ -1,0 +1,8 @@
+# What one call of the policy predicts. Row i of every group is due at header.stamp + i * step.
+
+std_msgs/Header header                      # the stamp is the observation's time
+builtin_interfaces/Duration step            # from one row to the next
+uint64 sequence                             # counts the node's chunks
+builtin_interfaces/Duration inference_time
+string instruction
+ActionGroup[] groups

@@ -1,0 +1,53 @@
+import pytest
+
+from tt_policy_nodes.errors import ConfigError
+from tt_policy_nodes.nodes.parameters import Parameter, Parameters
+
+DECLARED = (
+    Parameter("rate", 10.0, "", low=1, high=100),
+    Parameter("dry_run", False, ""),
+    Parameter("instruction", "", "", changeable=True),
+    Parameter("temperature", (0.0,), "", low=0),
+    Parameter("debug_params.publish_debug_map", False, ""),
+)
+
+
+def test_numbers_and_lists_are_taken_as_people_write_them():
+    parameters = Parameters(DECLARED, {"rate": 30, "temperature": 1, "seed": 7.0})
+    assert repr((parameters["rate"], parameters["temperature"], parameters.seed)) == "(30.0, (1.0,), 7)"
+    assert parameters.is_given("rate")
+    assert not parameters.is_given("dry_run")
+
+
+@pytest.mark.parametrize(
+    ("given", "error"),
+    [
+        ({"rate": 0}, "'rate' must be at least 1"),
+        ({"rate": 101}, "'rate' must be at most 100"),
+        ({"rate": float("nan")}, "'rate' must be a finite number"),
+        ({"rate": True}, "'rate' must be a finite number"),
+        ({"dry_run": "false"}, "'dry_run' must be true or false"),
+        ({"instruction": 5}, "Put it in quotes"),
+        ({"temperature": [0.5, -1]}, "at least 0"),
+        ({"backend": "tnn"}, "Did you mean 'ttnn'"),
+        ({"dryrun": True}, "Did you mean 'dry_run'"),
+    ],
+)
+def test_a_wrong_value_or_name_is_refused(given, error):
+    with pytest.raises(ConfigError, match=error):
+        Parameters(DECLARED, given)
+
+
+def test_parameters_of_others_are_ignored_by_name():
+    given = {"wheel_radius": 0.4, "debug_params.publish_debug_lanes": True, "use_sim_time": True, "rates": 1}
+    assert Parameters(DECLARED, given, foreign={"rates"}).ignored == (
+        "wheel_radius",
+        "debug_params.publish_debug_lanes",
+    )
+
+
+def test_only_changeable_parameters_change():
+    parameters = Parameters(DECLARED)
+    assert parameters.changed({"instruction": "wave", "rate": 10})["instruction"] == "wave"
+    with pytest.raises(ConfigError, match="'rate' is read at start only"):
+        parameters.changed({"rate": 20.0})

@@ -1,0 +1,1 @@
+"""ROS messages as plain Python objects and CDR bytes. Nothing here needs a ROS installation."""

@@ -1,0 +1,1 @@
+"""What the nodes do, apart from how messages reach them. Nothing here imports rclpy."""

@@ -1,0 +1,259 @@
+"""All that a node's logic may ask of the world. One driver provides it on rclpy, another in lockstep on a bag.
+
+A host runs every callback of its node on one thread, and none before the device has started. Only the `work` given
+to `infer` runs elsewhere. An exception that leaves a callback ends the process, unless the method says otherwise.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Protocol, TypeVar
+
+from rosbags.typesys.store import Typestore
+
+from tt_policy_nodes.errors import DeviceError, InputError, PolicyNodesError
+from tt_policy_nodes.messages.codec import SECOND, Encoded, Message, encode, type_of
+from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE, Level, diagnostic
+from tt_policy_nodes.nodes.parameters import Parameter, Parameters
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Qos:
+    """`auto` is for subscribers: reliable while every publisher is, best effort otherwise, so that both are heard."""
+
+    reliability: Literal["reliable", "best_effort", "auto"] = "reliable"
+    depth: int = 1
+    transient_local: bool = False
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Somebody's publisher or subscription."""
+
+    type: str
+    qos: Qos
+
+
+@dataclass
+class Publisher:
+    topic: str  # in full, after remapping
+    type: str
+    qos: Qos
+    send: Callable[[bytes], None]
+    has_subscribers: Callable[[], bool]  # ask before building anything that is only for the eye
+
+    def publish(self, message: Message) -> None:
+        if type_of(message) != self.type:
+            raise TypeError(f"{self.topic} carries {self.type}, not {type_of(message)}")
+        self.send(encode(message))
+
+
+@dataclass
+class Subscription:
+    topic: str  # in full, after remapping
+    type: str
+    qos: Qos
+    callback: Callable[[Message], None]
+    lazy: bool = False
+    received: int = 0
+    dropped: int = 0  # of those received: could not be decoded, or the callback raised InputError
+    last_error: str = ""
+
+
+class ActionClient(Protocol):
+    def is_ready(self) -> bool:
+        """Whether a server is there."""
+
+    def send(self, goal: Mapping[str, Any]) -> None:
+        """Send a goal, given as nested dicts of its fields, and do not wait for it."""
+
+
+class Node(Protocol):
+    """A node's logic. Its constructor loads the model and asks the host for topics, services and timers."""
+
+    NAME: ClassVar[str]
+    PARAMETERS: ClassVar[tuple[Parameter, ...]]  # beside parameters.COMMON
+
+    def __init__(self, host: Host, parameters: Parameters, device: Any) -> None: ...
+
+    def close(self) -> None:
+        """The last call, on a failure too. Publishers still work, so a robot can be told to hold."""
+
+
+class Log:
+    """With `every`, a line is written at most once in so many seconds; `key` groups lines whose text varies."""
+
+    def __init__(self, write: Callable[[int, str], None], now: Callable[[], int]) -> None:
+        self._write, self._now = write, now
+        self._written: dict[str, int] = {}
+
+    def info(self, text: str, every: float = 0.0, key: str = "") -> None:
+        self._log(logging.INFO, text, every, key)
+
+    def warning(self, text: str, every: float = 0.0, key: str = "") -> None:
+        self._log(logging.WARNING, text, every, key)
+
+    def error(self, text: str, every: float = 0.0, key: str = "") -> None:
+        self._log(logging.ERROR, text, every, key)
+
+    def _log(self, level: int, text: str, every: float, key: str) -> None:
+        if every:
+            now, key = self._now(), key or text
+            if 0 <= now - self._written.get(key, -math.inf) < every * SECOND:
+                return
+            if len(self._written) > 1000:
+                self._written.clear()
+            self._written[key] = now
+        self._write(level, text)
+
+
+class Host(ABC):
+    def __init__(self, name: str, parameters: Parameters, uses_sim_time: bool) -> None:
+        self.name = name  # without the namespace
+        self.parameters = parameters  # always the current ones
+        self.uses_sim_time = uses_sim_time
+        self.log = Log(self._write_log, self.now)
+        self.failure: BaseException | None = None
+        self.subscriptions: list[Subscription] = []
+        self._parameter_hooks: list[Callable[[Parameters, set[str]], None]] = []
+        self._jump_hooks: list[Callable[[], None]] = []
+        self._last_time = 0
+        self._diagnostics = self.publisher(DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE, Qos(depth=10))
+        if parameters.ignored:
+            self.log.warning(f"These parameters are not this node's and are ignored: {', '.join(parameters.ignored)}.")
+
+    @abstractmethod
+    def now(self) -> int:
+        """The node's clock in nanoseconds. It can stand still and jump."""
+
+    @abstractmethod
+    def resolve(self, topic: str) -> str:
+        """A topic's full name, after remapping."""
+
+    @abstractmethod
+    def publishers_of(self, topic: str) -> list[Endpoint]:
+        """Who is known to publish a topic by now. Live, discovery takes a moment."""
+
+    @abstractmethod
+    def publisher(self, topic: str, type_name: str, qos: Qos) -> Publisher: ...
+
+    def subscribe(
+        self, topic: str, type_name: str, qos: Qos, callback: Callable[[Message], None], lazy: bool = False
+    ) -> Subscription:
+        """A message that cannot be decoded, or on which `callback` raises InputError, is counted and dropped.
+
+        With `lazy`, `callback` gets a `codec.Encoded`, for topics of which most messages are never used.
+        """
+        subscription = Subscription(self.resolve(topic), type_name, qos, callback, lazy)
+        self.subscriptions.append(subscription)
+        self._listen(topic, subscription)
+        return subscription
+
+    @abstractmethod
+    def set_bool_service(self, name: str, callback: Callable[[bool], tuple[bool, str]]) -> None:
+        """Serve std_srvs/SetBool. `callback` gives success and a message; a PolicyNodesError is a refusal."""
+
+    @abstractmethod
+    def timer(self, period: float, callback: Callable[[], None]) -> None:
+        """Call every `period` seconds of the node's clock. Missed calls are not made up for."""
+
+    @abstractmethod
+    def action_client(self, name: str, type_name: str) -> ActionClient:
+        """Raises ConfigError where the action's package, such as control_msgs, is not installed."""
+
+    @abstractmethod
+    def infer(self, work: Callable[[], T], done: Callable[[Future[T]], None]) -> None:
+        """Run `work` off the node's thread, after any earlier work, then `done` on it.
+
+        `work` must not touch the host. If it raises DeviceError, the node fails once `done` has returned.
+        """
+
+    def on_parameters(self, hook: Callable[[Parameters, set[str]], None]) -> None:
+        """`hook` gets the checked new parameters and the names that differ. A PolicyNodesError refuses the change."""
+        self._parameter_hooks.append(hook)
+
+    def on_clock_jump(self, hook: Callable[[], None]) -> None:
+        """`hook` runs when the clock has gone backwards, before any other callback sees the new time."""
+        self._jump_hooks.append(hook)
+
+    def diagnose(self, task: str, level: Level, text: str, values: Mapping[str, object] | None = None) -> None:
+        """Publish the status `<node name>: <task>`."""
+        self._diagnostics.publish(diagnostic(self.now(), self.name, task, level, text, values or {}))
+
+    def fail(self, error: BaseException) -> None:
+        """Publish an ERROR diagnostic. After this callback the node is closed, and the process exits non-zero."""
+        if self.failure is None:
+            self.failure = error
+            self.diagnose("failure", Level.ERROR, str(error) or type(error).__name__)
+
+    # The rest is for drivers.
+
+    @abstractmethod
+    def _listen(self, topic: str, subscription: Subscription) -> None: ...
+
+    @abstractmethod
+    def _write_log(self, level: int, text: str) -> None: ...
+
+    def dispatch(self, callback: Callable[..., T], *arguments: Any) -> T | None:
+        """Run one callback of the node."""
+        if self.failure is not None:
+            return None
+        try:
+            previous, self._last_time = self._last_time, self.now()
+            if self._last_time < previous:
+                self.log.warning(f"The clock went back by {(previous - self._last_time) / SECOND:.3f} s.")
+                for hook in self._jump_hooks:
+                    hook()
+            return callback(*arguments)
+        except Exception as error:
+            self.fail(error)
+            return None
+
+    def receive(self, subscription: Subscription, data: bytes | memoryview, store: Typestore | None = None) -> None:
+        def take() -> None:
+            subscription.received += 1
+            try:
+                message = Encoded(data, subscription.type, store)
+                subscription.callback(message if subscription.lazy else message.decode())
+            except InputError as error:
+                subscription.dropped += 1
+                subscription.last_error = str(error)
+                self.log.warning(f"Dropped a message on {subscription.topic}: {error}", 5.0, subscription.topic)
+
+        self.dispatch(take)
+
+    def answer(self, callback: Callable[[], tuple[bool, str]]) -> tuple[bool, str]:
+        """The reply to a request that the node may refuse."""
+
+        def attempt() -> tuple[bool, str]:
+            try:
+                return callback()
+            except PolicyNodesError as error:
+                return False, str(error)
+
+        return self.dispatch(attempt) or (False, f"The node has failed: {self.failure}")
+
+    def set_parameters(self, changes: Mapping[str, Any]) -> tuple[bool, str]:
+        """Apply all of `changes`, or none and say why."""
+
+        def change() -> tuple[bool, str]:
+            new = self.parameters.changed(changes)
+            if names := {name for name in changes if new[name] != self.parameters[name]}:
+                for hook in self._parameter_hooks:
+                    hook(new, names)
+            self.parameters = new
+            return True, ""
+
+        return self.answer(change)
+
+    def finish(self, future: Future[T], done: Callable[[Future[T]], None]) -> None:
+        self.dispatch(done, future)
+        if isinstance(error := future.exception(), DeviceError):
+            self.fail(error)
