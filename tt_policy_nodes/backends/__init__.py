@@ -1,0 +1,1 @@
+"""The operation set that networks are written against, and the back ends that implement it."""

@@ -1,0 +1,35 @@
+"""Which back end runs. torch and ttnn are imported only once one is opened."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tt_policy_nodes.backends.card import host
+
+if TYPE_CHECKING:
+    from tt_policy_nodes.backends.graph import Backend
+
+BACKENDS = ("auto", "ttnn", "torch", "mock")
+
+
+def resolve_backend(name: str) -> str:
+    """A card that is busy, broken or without its driver still counts as a card: that is an error, not a reason for torch."""
+    if name != "auto":
+        return name
+    return "ttnn" if host.card_ids() or host.card_on_bus() else "torch"
+
+
+def open_backend(name: str, device_id: int, fast: bool, threads: int | None) -> Backend:
+    if name == "torch":
+        from tt_policy_nodes.backends.torch_backend import TorchBackend
+
+        return TorchBackend(threads)
+
+    claim = host.claim(device_id, mock=name == "mock")
+    try:
+        from tt_policy_nodes.backends.card.backend import CardBackend
+
+        return CardBackend(claim, fast)
+    except BaseException:
+        claim.release()
+        raise

@@ -1,0 +1,148 @@
+"""Pieces that both networks are built from, and the folding that happens once at load."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch.nn import functional
+
+from tt_policy_nodes.backends.ops import Activation, Heads, Linear, Norm, Ops, Precision, Tensor
+
+
+class Affine(NamedTuple):
+    """A linear layer on the host, `[out, in]` and `[out]`, or a norm's gain and bias."""
+
+    weight: torch.Tensor
+    bias: torch.Tensor
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        return functional.linear(x, self.weight, self.bias)
+
+    def after(self, first: Affine) -> Affine:
+        """One layer that equals `first` and then this one."""
+        return Affine(self.weight @ first.weight, self(first.bias))
+
+    def chunks(self, count: int) -> list[Affine]:
+        return [Affine(*part) for part in zip(self.weight.chunk(count), self.bias.chunk(count), strict=True)]
+
+    def scaled(self, factor: float) -> Affine:
+        return Affine(self.weight * factor, self.bias * factor)
+
+    def modulated(self, shift: torch.Tensor, scale: torch.Tensor) -> Affine:
+        """The gain and bias of `norm(x) * (1 + scale) + shift`."""
+        return Affine(self.weight * (1 + scale), self.bias * (1 + scale) + shift)
+
+
+def stacked(layers: Sequence[Affine]) -> Affine:
+    """One layer whose output is those of all, side by side."""
+    return Affine(torch.cat([layer.weight for layer in layers]), torch.cat([layer.bias for layer in layers]))
+
+
+def padded(x: torch.Tensor, rows: int, width: int | None = None, value: float = 0.0) -> torch.Tensor:
+    """A matrix grown to that size. Higher axes in front stay as they are."""
+    extra_columns = 0 if width is None else width - x.shape[-1]
+    return functional.pad(x, (0, extra_columns, 0, rows - x.shape[-2]), value=value)
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The tensors of a checkpoint under a prefix, in float32. `read` takes a full name and the shape that it must have."""
+
+    read: Callable[[str, tuple[int, ...]], torch.Tensor]
+    prefix: str = ""
+
+    def __truediv__(self, name: str | int) -> Weights:
+        return Weights(self.read, f"{self.prefix}{name}.")
+
+    def tensor(self, name: str, *shape: int) -> torch.Tensor:
+        return self.read(self.prefix + name, shape)
+
+    def linear(self, name: str, outputs: int, inputs: int) -> Affine:
+        return Affine(self.tensor(f"{name}.weight", outputs, inputs), self.tensor(f"{name}.bias", outputs))
+
+    def norm(self, name: str, width: int) -> Affine:
+        return Affine(self.tensor(f"{name}.weight", width), self.tensor(f"{name}.bias", width))
+
+
+class Stream:
+    """A residual stream. An update waits for the next norm, so that a back end can do both in one pass."""
+
+    def __init__(self, ops: Ops, x: Tensor) -> None:
+        self._ops, self._x = ops, x
+        self._waiting: tuple[Tensor, Tensor | None] | None = None
+
+    def add(self, update: Tensor, gate: Tensor | None = None) -> None:
+        self.total()
+        self._waiting = update, gate
+
+    def normed(self, norm: Norm) -> Tensor:
+        if self._waiting is None:
+            return self._ops.norm(self._x, norm)
+        self._x, y = self._ops.add_norm(self._x, *self._waiting, norm)
+        self._waiting = None
+        return y
+
+    def total(self) -> Tensor:
+        if self._waiting is not None:
+            update, gate = self._waiting
+            self._x = self._ops.add(self._x, update) if gate is None else self._ops.multiply_add(self._x, update, gate)
+            self._waiting = None
+        return self._x
+
+
+class Mlp:
+    def __init__(self, ops: Ops, fc1: Affine, activation: Activation, fc2: Affine, precision: Precision) -> None:
+        self._ops = ops
+        self.fc1 = ops.make_linear(*fc1, precision, activation)
+        self.fc2 = ops.make_linear(*fc2, precision)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._ops.linear(self._ops.linear(x, self.fc1), self.fc2)
+
+
+class _Attention:
+    """Heads are padded with zeros to the back end's tile, and the true softmax scale goes into the queries."""
+
+    def __init__(self, ops: Ops, count: int, out: Affine, precision: Precision) -> None:
+        self._ops = ops
+        self._size = out.weight.shape[1] // count
+        self._heads = Heads(count, count, ops.aligned(self._size), precision)
+        self._out = ops.make_linear(self._pad(out.weight.T).T, out.bias, precision)
+
+    def _pad(self, rows: torch.Tensor) -> torch.Tensor:
+        if self._heads.size == self._size:
+            return rows
+        return padded(rows.unflatten(0, (-1, self._size)), self._heads.size).flatten(0, 1)
+
+    def _projection(self, *layers: Affine) -> Linear:
+        weight, bias = stacked(layers)
+        return self._ops.make_linear(self._pad(weight), self._pad(bias[:, None])[:, 0], self._heads.precision)
+
+
+class SelfAttention(_Attention):
+    def __init__(self, ops: Ops, count: int, qkv: Sequence[Affine], out: Affine, precision: Precision) -> None:
+        super().__init__(ops, count, out, precision)
+        self._qkv = self._projection(qkv[0].scaled(self._size**-0.5), *qkv[1:])
+
+    def __call__(
+        self, x: Tensor, batch: int, mask: Tensor | None, rotation: tuple[Tensor, Tensor] | None = None
+    ) -> Tensor:
+        mixed = self._ops.attention(self._ops.linear(x, self._qkv), self._heads, batch, mask, rotation)
+        return self._ops.linear(mixed, self._out)
+
+
+class CrossAttention(_Attention):
+    def __init__(self, ops: Ops, count: int, qkv: Sequence[Affine], out: Affine, precision: Precision) -> None:
+        super().__init__(ops, count, out, precision)
+        self._q = self._projection(qkv[0].scaled(self._size**-0.5))
+        self._kv = self._projection(*qkv[1:])
+
+    def keys(self, context: Tensor) -> tuple[Tensor, ...]:
+        return self._ops.keys(self._ops.linear(context, self._kv), self._heads)
+
+    def __call__(self, x: Tensor, keys: tuple[Tensor, ...], mask: Tensor | None) -> Tensor:
+        mixed = self._ops.cross_attention(self._ops.linear(x, self._q), keys, self._heads, mask)
+        return self._ops.linear(mixed, self._out)

@@ -1,0 +1,208 @@
+"""The operations that every network is written in.
+
+Activations are 2-D, `[rows, width]`. A batch is folded into the rows, entry after entry, because ttnn spreads only a
+2-D product over the whole grid. Operations that need the entries apart take their number.
+"""
+
+from __future__ import annotations
+
+import enum
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import torch
+
+from tt_policy_nodes.errors import DeviceError
+
+Tensor: TypeAlias = Any  # a back end's own tensor; networks read its `shape` and hand it back, nothing more
+Activation: TypeAlias = Literal["gelu", "gelu_tanh", "silu", "relu"]
+Binary: TypeAlias = Literal["subtract", "multiply", "divide", "minimum", "maximum", "less"]
+
+MASKED = -1e9  # added to an attention score to hide its key
+
+
+class Precision(enum.Enum):
+    """What a layer needs. The back end decides how to get it; torch computes all of them in float32."""
+
+    COARSE = enum.auto()  # bfloat16 activations; 8-bit weights will do
+    HALF = enum.auto()  # bfloat16 activations and weights
+    SINGLE = enum.auto()  # float32 activations; products may cut their operands to about 10 bits
+    SPLIT = enum.auto()  # float32 activations; products keep about 16 bits of each operand
+
+    @property
+    def wide(self) -> bool:
+        return self in (Precision.SINGLE, Precision.SPLIT)
+
+
+@dataclass(frozen=True)
+class Linear:
+    """`activation(x @ weight.T + bias)`, with the tensors in whatever form the back end multiplies fastest."""
+
+    weight: Tensor
+    bias: Tensor | None
+    activation: Activation | None
+    precision: Precision
+
+
+@dataclass(frozen=True)
+class Norm:
+    """LayerNorm or RMSNorm. At `SPLIT` precision its result is good only as the input of a `SPLIT` linear."""
+
+    gain: Tensor | None
+    bias: Tensor | None
+    epsilon: float
+    rms: bool
+    precision: Precision
+
+
+@dataclass(frozen=True)
+class Heads:
+    """The layout of an attention. At `SPLIT` precision its result is good only as the input of a `SPLIT` linear."""
+
+    count: int
+    kv_count: int
+    size: int  # aligned; the softmax scale is folded into the queries
+    precision: Precision
+
+
+class Ops(ABC):
+    """Preparing layers, once, from float32 host tensors, and running them."""
+
+    tile: int  # attention lengths, head sizes and group heights are multiples of this
+    static: bool  # every shape must be known before the first call
+
+    def __init__(self) -> None:
+        self.cancelled = threading.Event()
+
+    def aligned(self, size: int) -> int:
+        return -(-size // self.tile) * self.tile
+
+    def stop_if_cancelled(self) -> None:
+        """Loading and compiling take minutes, so they call this often enough for Ctrl-C to feel prompt."""
+        if self.cancelled.is_set():
+            raise DeviceError("The device was closed.")
+
+    @abstractmethod
+    def constant(self, values: torch.Tensor, precision: Precision) -> Tensor: ...
+
+    @abstractmethod
+    def make_linear(
+        self,
+        weight: torch.Tensor,
+        bias: torch.Tensor | None,
+        precision: Precision,
+        activation: Activation | None = None,
+    ) -> Linear:
+        """`weight` is `[out, in]`."""
+
+    @abstractmethod
+    def make_norm(
+        self,
+        gain: torch.Tensor | None,
+        bias: torch.Tensor | None,
+        epsilon: float,
+        precision: Precision,
+        rms: bool = False,
+    ) -> Norm: ...
+
+    @abstractmethod
+    def linear(self, x: Tensor, layer: Linear) -> Tensor:
+        """The result has the layer's precision, whatever that of `x`."""
+
+    @abstractmethod
+    def norm(self, x: Tensor, norm: Norm) -> Tensor: ...
+
+    def add_norm(self, x: Tensor, update: Tensor, gate: Tensor | None, norm: Norm) -> tuple[Tensor, Tensor]:
+        """`x + gate * update` and its norm. The gate is one row."""
+        total = self.add(x, update) if gate is None else self.multiply_add(x, update, gate)
+        return total, self.norm(total, norm)
+
+    def mix_rows(self, x: Tensor, groups: int, first: Linear, second: Linear) -> Tensor:
+        """Two linears along the rows of each group instead of along its columns."""
+        return self.transpose(self.linear(self.linear(self.transpose(x, groups), first), second), groups)
+
+    def map_groups(self, function: Callable[[Tensor, int], Tensor], x: Tensor, groups: int) -> Tensor:
+        """`function(x, groups)`, which treats each group on its own, so that a back end may take a few at a time."""
+        return function(x, groups)
+
+    @abstractmethod
+    def attention(
+        self,
+        qkv: Tensor,
+        heads: Heads,
+        batch: int = 1,
+        mask: Tensor | None = None,
+        rotation: tuple[Tensor, Tensor] | None = None,
+        head_norms: tuple[Norm, Norm] | None = None,
+    ) -> Tensor:
+        """Self-attention within each batch entry, from packed `[Q | K | V]` columns.
+
+        All entries share `mask`, which is added to the scores: `[rows, rows]`, or one row at a wide precision.
+        Queries and keys pass through `head_norms` and then `rotation`, the cosines and sines of RoPE as `[rows, size]`.
+        """
+
+    @abstractmethod
+    def keys(self, kv: Tensor, heads: Heads) -> tuple[Tensor, ...]:
+        """Packed `[K | V]` columns made ready for any number of `cross_attention` calls."""
+
+    @abstractmethod
+    def cross_attention(self, q: Tensor, keys: tuple[Tensor, ...], heads: Heads, mask: Tensor | None) -> Tensor: ...
+
+    @abstractmethod
+    def add(self, a: Tensor, b: Tensor, activation: Activation | None = None) -> Tensor:
+        """If `b` has fewer rows it is repeated for each group of `a`."""
+
+    @abstractmethod
+    def multiply_add(self, base: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        """`base + a * b`, where `b` may be one row or one column."""
+
+    def weighted_sum(self, terms: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+        """The sum of each tensor times its row of weights."""
+        total = self.binary("multiply", *terms[0])
+        for x, weights in terms[1:]:
+            total = self.multiply_add(total, x, weights)
+        return total
+
+    @abstractmethod
+    def binary(self, name: Binary, a: Tensor, b: Tensor | float) -> Tensor:
+        """Element by element, with axes of length one broadcast. `less` gives 1 or 0."""
+
+    @abstractmethod
+    def sqrt(self, x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def reduce(self, name: Literal["sum", "min"], x: Tensor) -> Tensor:
+        """Over each row, giving one column."""
+
+    @abstractmethod
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        """The product of two activations, at `SINGLE` precision."""
+
+    @abstractmethod
+    def group_means(self, x: Tensor, groups: int) -> Tensor:
+        """`[groups * rows, width]` to `[groups, width]`."""
+
+    @abstractmethod
+    def first_rows(self, x: Tensor, groups: int) -> Tensor:
+        """`[groups * rows, width]` to `[groups, width]`."""
+
+    @abstractmethod
+    def transpose(self, x: Tensor, groups: int) -> Tensor:
+        """`[groups * rows, width]` to `[groups * width, rows]`."""
+
+    @abstractmethod
+    def join_rows(self, x: Tensor, count: int) -> Tensor:
+        """`[rows, width]` to `[rows / count, count * width]`."""
+
+    @abstractmethod
+    def pad_rows(self, x: Tensor, rows: int) -> Tensor:
+        """`x` with zeros below it."""
+
+    @abstractmethod
+    def slice(self, x: Tensor, axis: int, start: int, stop: int) -> Tensor: ...
+
+    @abstractmethod
+    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor: ...

@@ -1,0 +1,172 @@
+"""The operation set in float32 torch. It is the reference for the card, and it is differentiable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from functools import partial
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tt_policy_nodes.backends.graph import Backend, Call, Graph, Stage
+from tt_policy_nodes.backends.ops import Activation, Binary, Heads, Linear, Norm, Ops, Precision
+
+_ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
+    None: lambda x: x,
+    "gelu": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "silu": functional.silu,
+    "relu": functional.relu,
+}
+_BINARY: dict[Binary, Callable[[Tensor, Tensor], Tensor]] = {
+    "subtract": torch.sub,
+    "multiply": torch.mul,
+    "divide": torch.div,
+    "minimum": torch.minimum,
+    "maximum": torch.maximum,
+    "less": lambda a, b: (a < b).float(),
+}
+
+
+class TorchOps(Ops):
+    def __init__(self, tile: int = 1) -> None:
+        """With `tile=32` the networks pad, mask and choose buckets as on the card, which tests use."""
+        super().__init__()
+        self.tile, self.static = tile, tile > 1
+
+    def constant(self, values: Tensor, precision: Precision) -> Tensor:
+        return values.float().contiguous()
+
+    def make_linear(
+        self, weight: Tensor, bias: Tensor | None, precision: Precision, activation: Activation | None = None
+    ) -> Linear:
+        self.stop_if_cancelled()
+        return Linear(self.constant(weight, precision), self._optional(bias), activation, precision)
+
+    def make_norm(
+        self, gain: Tensor | None, bias: Tensor | None, epsilon: float, precision: Precision, rms: bool = False
+    ) -> Norm:
+        return Norm(self._optional(gain), self._optional(bias), epsilon, rms, precision)
+
+    def _optional(self, values: Tensor | None) -> Tensor | None:
+        return None if values is None else self.constant(values, Precision.SINGLE)
+
+    def linear(self, x: Tensor, layer: Linear) -> Tensor:
+        return _ACTIVATIONS[layer.activation](functional.linear(x, layer.weight, layer.bias))
+
+    def norm(self, x: Tensor, norm: Norm) -> Tensor:
+        if norm.rms:
+            return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + norm.epsilon) * norm.gain
+        return functional.layer_norm(x, x.shape[-1:], norm.gain, norm.bias, norm.epsilon)
+
+    def attention(
+        self,
+        qkv: Tensor,
+        heads: Heads,
+        batch: int = 1,
+        mask: Tensor | None = None,
+        rotation: tuple[Tensor, Tensor] | None = None,
+        head_norms: tuple[Norm, Norm] | None = None,
+    ) -> Tensor:
+        q, k, v = _heads(qkv, batch, heads.size).split([heads.count, heads.kv_count, heads.kv_count], dim=1)
+        if head_norms is not None:
+            q, k = self.norm(q, head_norms[0]), self.norm(k, head_norms[1])
+        if rotation is not None:
+            q, k = _rotate(q, *rotation), _rotate(k, *rotation)
+        return _attend(q, k, v, mask)
+
+    def keys(self, kv: Tensor, heads: Heads) -> tuple[Tensor, ...]:
+        return _heads(kv, 1, heads.size).contiguous().chunk(2, dim=1)
+
+    def cross_attention(self, q: Tensor, keys: tuple[Tensor, ...], heads: Heads, mask: Tensor | None) -> Tensor:
+        return _attend(_heads(q, 1, heads.size), keys[0], keys[1], mask)
+
+    def add(self, a: Tensor, b: Tensor, activation: Activation | None = None) -> Tensor:
+        total = a + b if len(b) in (1, len(a)) else (a.unflatten(0, (-1, len(b))) + b).flatten(0, 1)
+        return _ACTIVATIONS[activation](total)
+
+    def multiply_add(self, base: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return torch.addcmul(base, a, b)
+
+    def binary(self, name: Binary, a: Tensor, b: Tensor | float) -> Tensor:
+        return _BINARY[name](a, b if isinstance(b, Tensor) else a.new_tensor(b))
+
+    def sqrt(self, x: Tensor) -> Tensor:
+        return x.sqrt()
+
+    def reduce(self, name: Literal["sum", "min"], x: Tensor) -> Tensor:
+        return x.sum(1, keepdim=True) if name == "sum" else x.amin(1, keepdim=True)
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        return a @ b
+
+    def group_means(self, x: Tensor, groups: int) -> Tensor:
+        return x.unflatten(0, (groups, -1)).mean(1)
+
+    def first_rows(self, x: Tensor, groups: int) -> Tensor:
+        return x[:: len(x) // groups]
+
+    def transpose(self, x: Tensor, groups: int) -> Tensor:
+        return x.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+
+    def join_rows(self, x: Tensor, count: int) -> Tensor:
+        return x.reshape(len(x) // count, -1)
+
+    def pad_rows(self, x: Tensor, rows: int) -> Tensor:
+        return functional.pad(x, (0, 0, 0, rows - len(x)))
+
+    def slice(self, x: Tensor, axis: int, start: int, stop: int) -> Tensor:
+        return x.narrow(axis, start, stop - start)
+
+    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return torch.cat(list(parts), axis)
+
+
+def _heads(x: Tensor, batch: int, size: int) -> Tensor:
+    """`[batch * rows, heads * size]` to `[batch, heads, rows, size]`."""
+    return x.reshape(batch, len(x) // batch, -1, size).transpose(1, 2)
+
+
+def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = x.chunk(2, dim=-1)
+    return torch.addcmul(x * cos, torch.cat([-second, first], dim=-1), sin)
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+    if (shared := q.shape[1] // k.shape[1]) > 1:
+        k, v = k.repeat_interleave(shared, dim=1), v.repeat_interleave(shared, dim=1)
+    mixed = functional.scaled_dot_product_attention(q, k, v, mask, scale=1.0)
+    return mixed.transpose(1, 2).reshape(q.shape[0] * q.shape[2], -1)
+
+
+class TorchBackend(Backend):
+    """Runs stages as they come: there is nothing to allocate or capture."""
+
+    def __init__(self, threads: int | None) -> None:
+        if threads is not None:
+            torch.set_num_threads(threads)
+        self.ops = TorchOps()
+        self.description = f"torch {torch.__version__} on the CPU, float32, {torch.get_num_threads()} thread(s)"
+
+    def prepare(self, graphs: Sequence[Graph]) -> None:
+        pass
+
+    def release(self) -> None:
+        pass
+
+    def run(self, call: Call) -> Generator[None, None, dict[str, Tensor]]:
+        values = {name: x.float() for name, x in call.inputs.items()}
+        for index, stage in enumerate(call.stages):
+            if index:
+                yield
+            with torch.inference_mode():
+                values.update(stage.run(values))
+        return {name: values[name] for name in call.outputs}
+
+    def costs(self, stages: Sequence[Stage]) -> dict[str, dict[str, int]]:
+        return {}
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,232 @@
+"""`DeviceManager`: opens the back end once, holds the models, and runs their calls in turn."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Callable, Generator, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from tt_policy_nodes.backends.choice import BACKENDS, open_backend, resolve_backend
+from tt_policy_nodes.device.scheduler import Scheduler
+from tt_policy_nodes.errors import ConfigError, DeviceError, PolicyNodesError, choices
+
+if TYPE_CHECKING:
+    import torch
+
+    from tt_policy_nodes.backends.graph import Backend, Call, Graph, Stage
+    from tt_policy_nodes.backends.ops import Ops
+
+PRECISIONS = ("accurate", "fast")
+_CLOSE_TIMEOUT = 30.0  # seconds; longer than any one stage or kernel compilation
+
+log = logging.getLogger(__name__)
+
+
+class Network(Protocol):
+    """What the manager needs of a model."""
+
+    @property
+    def graphs(self) -> Sequence[Graph]:
+        """Every graph that a call may use on a back end with static shapes."""
+
+
+N = TypeVar("N", bound=Network)
+
+
+class DeviceManager:
+    """Load the models, call `start`, and then use them from any thread.
+
+    `backend` is "ttnn", "torch", "mock" (ttnn with no card and no values) or "auto", which takes torch only where
+    there is no card. `threads` limits the CPU threads of the torch back end.
+    """
+
+    def __init__(
+        self, backend: str = "auto", device_id: int = 0, precision: str = "accurate", threads: int | None = None
+    ) -> None:
+        if backend not in BACKENDS:
+            raise ConfigError(f"Unknown backend '{backend}'. {choices(backend, BACKENDS)}")
+        if precision not in PRECISIONS:
+            raise ConfigError(f"Unknown precision '{precision}'. {choices(precision, PRECISIONS)}")
+        if device_id < 0:
+            raise ConfigError(f"device_id must not be negative, but is {device_id}.")
+        if threads is not None and threads < 1:
+            raise ConfigError(f"threads must be at least 1, but is {threads}.")
+        self.backend = resolve_backend(backend)
+        self.device_id, self.precision = device_id, precision
+        self._networks: dict[str, Network] = {}
+        self._last_stages: dict[str, Sequence[Stage]] = {}
+        self._frozen: set[str] = set()
+        self._started = False
+        self._fault: str | None = None
+        self._backend: Backend | None = None
+        self._scheduler = Scheduler()
+        atexit.register(self.close)
+        self._catches_sigterm = _catch_sigterm()
+        try:
+            self.description = self._scheduler.exclusive(lambda: self._open(threads))
+        except BaseException:
+            self.close()
+            raise
+        log.info(
+            "Back end: %s%s",
+            self.description,
+            " (no card found)" if (backend, self.backend) == ("auto", "torch") else "",
+        )
+
+    @property
+    def has_values(self) -> bool:
+        """False on the mock card, where every result is zeros."""
+        return self.backend != "mock"
+
+    def __enter__(self) -> DeviceManager:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        """Warm up every loaded model and capture its traces. Models loaded later cause a new capture of all."""
+
+        def prepare() -> None:
+            if not self._started:
+                self._prepare(self._networks)
+                self._started = True
+
+        self._scheduler.exclusive(prepare)
+
+    def close(self) -> None:
+        """End the stage in flight, fail waiting calls and release the device. A second call does nothing."""
+        if self._backend is not None:
+            self._backend.ops.cancelled.set()
+        if not self._scheduler.stop(self._shut, _CLOSE_TIMEOUT):
+            log.error(
+                "The device did not answer within %.0f s and was left open. Reset it with tt-smi -r.", _CLOSE_TIMEOUT
+            )
+        atexit.unregister(self.close)
+        if self._catches_sigterm and threading.current_thread() is threading.main_thread():
+            if signal.getsignal(signal.SIGTERM) is _exit_on_signal:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            self._catches_sigterm = False
+
+    def costs(self) -> dict[str, dict[str, Any]]:
+        """For each model's last call, what ttnn dispatched: totals, and each stage under "stages". Empty on torch."""
+
+        def count() -> dict[str, dict[str, Any]]:
+            counted = {name: self._opened.costs(stages) for name, stages in self._last_stages.items()}
+            return {name: {**_totals(list(each.values())), "stages": each} for name, each in counted.items() if each}
+
+        return self._scheduler.exclusive(count)
+
+    def freeze(self, reason: str) -> None:
+        """Refuse changes of shape or model, which stop the device for a long time, until `thaw(reason)`."""
+        self._frozen.add(reason)
+
+    def thaw(self, reason: str) -> None:
+        self._frozen.discard(reason)
+
+    def load(self, name: str, build: Callable[[Ops], N], replaces: Network | None = None) -> N:
+        """Build a model's network on the device thread. If that or the new capture fails, the old set-up stays."""
+        return self._scheduler.exclusive(lambda: self._load(name, build, replaces))
+
+    def run(self, name: str, network: Network, call: Call, urgent: bool = False) -> dict[str, torch.Tensor]:
+        """Run a loaded network and wait for its outputs. An urgent call overtakes others at their next stage border."""
+        return self._scheduler.submit(self._stages(name, network, call), urgent).result()
+
+    @property
+    def _opened(self) -> Backend:
+        assert self._backend is not None
+        return self._backend
+
+    def _open(self, threads: int | None) -> str:
+        self._backend = open_backend(self.backend, self.device_id, self.precision == "fast", threads)
+        return self._backend.description
+
+    def _shut(self) -> None:
+        self._networks.clear()
+        self._last_stages.clear()
+        if self._backend is not None:
+            self._backend.close()
+
+    def _load(self, name: str, build: Callable[[Ops], N], replaces: Network | None) -> N:
+        if self._networks.get(name) is not replaces:
+            raise ConfigError(
+                f"This device manager already holds another {name} model, and has room for one of each kind."
+            )
+        if self._started and (reasons := self._frozen.copy()):
+            raise ConfigError(f"Models and shapes cannot change now: {', '.join(sorted(reasons))}.")
+        self._opened.release()
+        try:
+            network = self._build(name, build)
+            if self._started:
+                self._prepare({**self._networks, name: network})
+        except Exception as error:
+            if self._started:
+                self._restore(error)
+            raise
+        self._networks[name] = network
+        self._last_stages.pop(name, None)
+        return network
+
+    def _build(self, name: str, build: Callable[[Ops], N]) -> N:
+        try:
+            return build(self._opened.ops)
+        except PolicyNodesError:
+            raise
+        except RuntimeError as error:
+            raise DeviceError(f"Loading the {name} model onto {self.backend} failed: {_gist(error)}") from error
+
+    def _prepare(self, networks: dict[str, Network]) -> None:
+        try:
+            self._opened.prepare([graph for network in networks.values() for graph in network.graphs])
+        except PolicyNodesError:
+            raise
+        except RuntimeError as error:
+            raise DeviceError(f"Warming up and capturing on {self.backend} failed: {_gist(error)}") from error
+
+    def _restore(self, cause: Exception) -> None:
+        gc.collect()  # frees what the failed model had put on the card
+        try:
+            self._prepare(self._networks)
+        except DeviceError as error:
+            self._fault = f"{error} (after a failed change of model: {cause})"
+
+    def _stages(self, name: str, network: Network, call: Call) -> Generator[None, None, dict[str, torch.Tensor]]:
+        if self._fault is not None:
+            raise DeviceError(self._fault)
+        if not self._started:
+            raise ConfigError("Call start() on the device manager after loading the models and before using them.")
+        if self._networks.get(name) is not network:
+            raise ConfigError(f"This {name} model has been replaced by another.")
+        try:
+            outputs = yield from self._opened.run(call)
+        except RuntimeError as error:
+            raise DeviceError(f"The {name} model failed on {self.backend}: {_gist(error)}") from error
+        self._last_stages[name] = call.stages
+        return outputs
+
+
+def _totals(stages: Sequence[dict[str, int]]) -> dict[str, int]:
+    return {key: (max if key.startswith("peak_") else sum)([stage[key] for stage in stages]) for key in stages[0]}
+
+
+def _gist(error: Exception) -> str:
+    """ttnn appends a C++ backtrace to its messages."""
+    return " ".join(str(error).split("backtrace:")[0].split())
+
+
+def _exit_on_signal(number: int, frame: FrameType | None) -> None:
+    sys.exit(128 + number)
+
+
+def _catch_sigterm() -> bool:
+    """SIGTERM's default ends Python without closing the card, which can leave it hung. A program's own handler stays."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        return False
+    signal.signal(signal.SIGTERM, _exit_on_signal)
+    return True

@@ -1,0 +1,128 @@
+"""`DiffusionPlanner`: a scene's tensors in, trajectories out."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tt_policy_nodes.errors import ConfigError, DeviceError
+from tt_policy_nodes.planner.buckets import fitted
+from tt_policy_nodes.planner.checkpoint import ModelFiles, read_checkpoint
+from tt_policy_nodes.planner.inputs import read_scene
+
+if TYPE_CHECKING:
+    from tt_policy_nodes.device import DeviceManager
+    from tt_policy_nodes.planner.network import PlannerNetwork
+
+NAME = "planner"
+MOST_STEPS, LARGEST_BATCH = 100, 64
+
+
+@dataclass(frozen=True)
+class Guidance:
+    """Corrections to the ego's estimate between solver steps. A term whose setting is None is off."""
+
+    start_distance: float | None = None  # metres; a plan that ends nearer than this is stretched to it,
+    start_max_scale: float = 30.0  # but at most by this factor
+    stop_distance: float | None = None  # metres; a plan that ends farther than this is shrunk to it
+    centerline_from: float | None = None  # seconds; later points move onto the route's centre line
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            if value is not None and not math.isfinite(value):
+                raise ConfigError(f"Guidance's {setting.name} must be finite or None, not {value}.")
+        if self.stop_distance is not None and self.stop_distance < 0:
+            raise ConfigError(f"Guidance's stop_distance must not be negative, but is {self.stop_distance}.")
+
+    @property
+    def is_on(self) -> bool:
+        return (self.start_distance, self.stop_distance, self.centerline_from) != (None, None, None)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Points are x and y in metres and the heading's cosine and sine, in the ego frame, 0.1 s apart."""
+
+    prediction: np.ndarray  # [321, 80, 4]: the ego, then each neighbour slot; zero for an absent neighbour
+    turn_indicator_logit: np.ndarray  # [5]: no command, off, left, right, keep
+    denoising_steps: np.ndarray  # [steps + 1, 81, 4]: the ego from the present on, after each solver step
+    guided_by: frozenset[str] = frozenset()  # those of "start", "stop" and "centerline" that acted
+
+
+class DiffusionPlanner:
+    """Make one with `load`."""
+
+    def __init__(self, device: DeviceManager, network: PlannerNetwork) -> None:
+        self._device, self._network = device, network
+        self.config = network.config
+
+    @classmethod
+    def load(
+        cls,
+        folder: str | os.PathLike[str] | ModelFiles,
+        device: DeviceManager,
+        buckets: Iterable[Sequence[int] | int] | None = None,
+        *,
+        batch_size: int = 1,
+        steps: int = 10,
+        later_revision: bool | None = None,
+        replaces: DiffusionPlanner | None = None,
+    ) -> DiffusionPlanner:
+        """Load a folder or hub name with ONNX graphs or a `.pth` file.
+
+        `buckets` are the scene sizes to capture on the card; torch computes each scene at its own size.
+        `replaces` is the planner that the device holds now, which stays if this one fails to load.
+        """
+        if not 1 <= batch_size <= LARGEST_BATCH:
+            raise ConfigError(f"batch_size must be from 1 to {LARGEST_BATCH}, not {batch_size}.")
+        if not 2 <= steps <= MOST_STEPS:
+            raise ConfigError(f"The solver takes from 2 to {MOST_STEPS} steps, not {steps}.")
+        config, tensors = read_checkpoint(folder, later_revision)
+        sizes = fitted(buckets, config)
+
+        from tt_policy_nodes.planner.network import PlannerNetwork  # imports torch
+
+        old = None if replaces is None else replaces._network
+        return cls(
+            device, device.load(NAME, lambda ops: PlannerNetwork(ops, config, tensors, sizes, batch_size, steps), old)
+        )
+
+    def plan(self, scene: Mapping[str, ArrayLike], guidance: Guidance | None = None) -> Plan:
+        """The plan for Autoware's raw input tensors, given with or without a batch axis of 1."""
+        return self.plan_batch(scene, guidance)[0]
+
+    def plan_batch(self, scene: Mapping[str, ArrayLike], guidance: Guidance | None = None) -> list[Plan]:
+        """One plan for each of the `batch_size` entries of `sampled_trajectories`. They share the other tensors."""
+        config, batch = self.config, self._network.batch_size
+        present = read_scene(scene, config, batch)
+        layout = self._network.layout_for(present.counts)
+        settings, on_route = (
+            layout.guide.pack(guidance, present.route) if guidance and guidance.is_on else (None, False)
+        )
+        outputs = self._device.run(NAME, self._network, layout.call(present, settings), urgent=True)
+
+        agents, mean, std = present.agents, config.state_mean, config.state_std
+        predictions = np.zeros((batch, config.agent_num + 1, config.future_len, 4), np.float32)
+        final = layout.trajectories(outputs["final"], batch)[:, : len(agents), 1:]
+        predictions[:, agents] = final * std[agents] + mean[agents]
+        iterates = layout.trajectories(outputs["ego_iterates"], len(outputs["ego_iterates"]) // batch).copy()
+        iterates[:, :, 0] = present.start[:, 0, 0]
+        iterates = iterates * std[0] + mean[0]
+        ego = {name: rows[:: len(rows) // batch].numpy().copy() for name, rows in outputs.items()}
+        if not (np.isfinite(predictions).all() and np.isfinite(ego["turn_logits"]).all()):
+            raise DeviceError(
+                "The planner gave values that are not finite. Check the weights and the scale of the inputs."
+            )
+
+        def guided_by(entry: int) -> frozenset[str]:
+            terms = [term for term in ("start", "stop") if settings and ego[f"{term}_triggered"][entry, 0]]
+            return frozenset([*terms, "centerline"] if on_route else terms)
+
+        return [Plan(predictions[b], ego["turn_logits"][b], iterates[:, b], guided_by(b)) for b in range(batch)]
