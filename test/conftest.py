@@ -1,0 +1,43 @@
+import os
+
+import pytest
+
+from support.paths import NO_SHARED
+
+MAY_SKIP_IN_CI = ("simulator", "card", "ros2_launch")
+
+# No test may reach a robot, whatever the developer's shell is set up for.
+os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+if os.environ.get("ROS_DISTRO") == "humble":
+    os.environ["ROS_LOCALHOST_ONLY"] = "1"
+for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture
+def ros(tmp_path):
+    """See support/ros.py."""
+    pytest.importorskip("rclpy")
+    from support.ros import running_ros
+
+    with running_ros(tmp_path / "ros") as ros:
+        yield ros
+
+
+def _fail_if_skipped_in_ci(report):
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[-1]
+        if NO_SHARED not in reason:
+            report.outcome, report.longrepr = "failed", f"This may not be skipped in CI. {reason}"
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    if not any(item.get_closest_marker(name) for name in MAY_SKIP_IN_CI):
+        _fail_if_skipped_in_ci(report)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report():
+    _fail_if_skipped_in_ci((yield).get_result())

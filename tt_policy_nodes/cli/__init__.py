@@ -1,0 +1,1 @@
+"""The `tt-policy` command."""

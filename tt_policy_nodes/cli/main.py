@@ -1,0 +1,54 @@
+"""Finds the command, and turns the errors that a user can mend into one message.
+
+A command is a module with `add_arguments(parser)` and `run(args) -> int`. One that sets the default `ros_args=[]`
+on its parser gets everything from `--ros-args` on there.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from tt_policy_nodes.errors import PolicyNodesError
+
+COMMANDS = {
+    "demo": "run both nodes against a simulated arm and car",
+    "init": "write a robot file and a parameter file for a checkpoint",
+    "doctor": "check the installation, the card, and a robot or a bag against a checkpoint",
+    "run": "run the policy node, the planner node or both",
+    "replay": "run the nodes on a bag, and compare the result",
+    "bench": "measure the models on this machine",
+}
+ERROR_STATUS = 2  # as argparse's; 1 is left for a verdict
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    split = words.index("--ros-args") if "--ros-args" in words else len(words)
+    parser = argparse.ArgumentParser(
+        prog="tt-policy", description="GR00T and the Diffusion Planner as ROS 2 nodes, on a Tenstorrent card or a CPU."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("tt_policy_nodes").setLevel(logging.INFO)
+    try:
+        for name, summary in COMMANDS.items():
+            command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+            if words[:1] == [name]:  # the others' imports are not worth waiting for
+                module = importlib.import_module(f"tt_policy_nodes.cli.{name}")
+                module.add_arguments(command)
+        args = parser.parse_args(words[:split])
+        if words[split:]:
+            if "ros_args" not in args:
+                parser.error(f"{args.command} takes no --ros-args")
+            args.ros_args = words[split:]
+        return module.run(args)
+    except PolicyNodesError as error:
+        print(f"tt-policy: error: {error}", file=sys.stderr)
+        return ERROR_STATUS
+    except KeyboardInterrupt:
+        print("tt-policy: interrupted", file=sys.stderr)
+        return 130

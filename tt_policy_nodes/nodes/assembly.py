@@ -1,0 +1,40 @@
+"""What every driver does to put nodes on one device."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from tt_policy_nodes.errors import ConfigError
+from tt_policy_nodes.nodes.host import Host, Node
+
+if TYPE_CHECKING:
+    from tt_policy_nodes.device import DeviceManager
+
+_CLASSES = {"policy": "PolicyNode", "planner": "PlannerNode"}
+KINDS = tuple(_CLASSES)
+
+
+def node_class(kind: str) -> type[Node]:
+    return getattr(importlib.import_module(f"tt_policy_nodes.nodes.{kind}"), _CLASSES[kind])
+
+
+def parameter_names(classes: Iterable[type[Node]]) -> set[str]:
+    return {parameter.name for node in classes for parameter in node.PARAMETERS}
+
+
+def device_for(hosts: Sequence[Host]) -> DeviceManager:
+    """The one device of a process. A node that leaves a setting out follows the node that gives it."""
+    from tt_policy_nodes.device import DeviceManager
+
+    settings = {}
+    for name in ("backend", "device_id", "precision"):
+        given = {host.name: host.parameters[name] for host in hosts if host.parameters.is_given(name)}
+        if name == "backend":
+            given = {node: value for node, value in given.items() if value != "auto"}
+        if len(set(given.values())) > 1:
+            listed = " but ".join(f"{value} for {node}" for node, value in given.items())
+            raise ConfigError(f"The nodes of one process share one device, yet '{name}' is {listed}. Make them agree.")
+        settings[name] = next(iter(given.values()), hosts[0].parameters[name])
+    return DeviceManager(**settings)

@@ -1,0 +1,13 @@
+"""The live driver: the only part of the package that imports rclpy."""
+
+from tt_policy_nodes.errors import ConfigError
+
+try:
+    import rclpy  # noqa: F401
+except ImportError as error:
+    import sys
+
+    raise ConfigError(
+        f"{sys.executable} cannot import rclpy ({error}). On a machine with ROS 2, source its setup.bash and use the "
+        "Python version that it was built for. On one without, install this package with its `ros` extra."
+    ) from error

@@ -1,0 +1,190 @@
+"""The host of one node on rclpy."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import rclpy.action
+from rclpy.clock import Clock, ClockType
+from rclpy.context import Context
+from rclpy.duration import Duration
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from std_srvs.srv import SetBool
+
+from tt_policy_nodes.errors import ConfigError
+from tt_policy_nodes.nodes.host import ActionClient, Endpoint, Host, Publisher, Qos, Subscription
+from tt_policy_nodes.nodes.names import checked_name
+from tt_policy_nodes.nodes.parameters import Parameter, Parameters
+from tt_policy_nodes.ros.parameters import given_values, serve
+from tt_policy_nodes.ros.wire_types import compiled_type, wire_type
+
+T = TypeVar("T")
+
+_GRAPH_PERIOD = 0.25  # seconds between looks at who publishes
+_LAST_WORDS = 1.0  # seconds that subscribers get to acknowledge the last messages
+_CLOCK_PATIENCE = 20  # such looks without a /clock message, before we say so
+
+
+class LiveHost(Host):
+    """Callbacks run in `spin_once`, which only one thread may call."""
+
+    def __init__(
+        self, context: Context, name: str, declared: Iterable[Parameter] = (), foreign: Collection[str] = ()
+    ) -> None:
+        self.node = Node(name, context=context, automatically_declare_parameters_from_overrides=True)
+        self._executor = SingleThreadedExecutor(context=context)
+        self._executor.add_node(self.node)
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix=f"{name}_inference")
+        self._finished: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._wake = self.node.create_guard_condition(self._run_finished)
+        self._matchers: list[Callable[[], None]] = []
+        self._looks = 0
+        self.node.create_timer(_GRAPH_PERIOD, self._look_at_graph, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+        given = given_values(self.node)
+        Parameter("use_sim_time", False, "").checked(given["use_sim_time"])
+        super().__init__(self.node.get_name(), Parameters(declared, given, foreign), given["use_sim_time"])
+        serve(self.node, self.parameters, self.set_parameters)
+
+    def spin_once(self, timeout: float | None = None) -> None:
+        """Run one callback. Without a timeout this still returns a few times a second."""
+        self._executor.spin_once(timeout)
+
+    def close(self) -> None:
+        """Drop waiting inferences, and give the last messages, such as a hold, time to arrive."""
+        self._worker.shutdown(wait=False, cancel_futures=True)
+        deadline = time.monotonic() + _LAST_WORDS
+        for publisher in self.node.publishers:
+            publisher.wait_for_all_acked(Duration(seconds=max(0.0, deadline - time.monotonic())))
+        self._executor.shutdown()
+
+    def now(self) -> int:
+        return self.node.get_clock().now().nanoseconds
+
+    def resolve(self, topic: str) -> str:
+        return self.node.resolve_topic_name(checked_name(topic))
+
+    def publishers_of(self, topic: str) -> list[Endpoint]:
+        return [_endpoint(info) for info in self.node.get_publishers_info_by_topic(checked_name(topic))]
+
+    def publisher(self, topic: str, type_name: str, qos: Qos) -> Publisher:
+        live = self.node.create_publisher(wire_type(type_name), checked_name(topic), _profile(qos))
+        return Publisher(live.topic_name, type_name, qos, live.publish, lambda: live.get_subscription_count() > 0)
+
+    def set_bool_service(self, name: str, callback: Callable[[bool], tuple[bool, str]]) -> None:
+        def respond(request: Any, response: Any) -> Any:
+            response.success, response.message = self.answer(partial(callback, request.data))
+            return response
+
+        self.node.create_service(SetBool, checked_name(name), respond)
+
+    def timer(self, period: float, callback: Callable[[], None]) -> None:
+        self.node.create_timer(period, lambda: self.dispatch(callback))
+
+    def action_client(self, name: str, type_name: str) -> ActionClient:
+        action = compiled_type(type_name)
+        if action is None:
+            raise ConfigError(
+                f"The action {name} needs the ROS package {type_name.partition('/')[0]}, which is not installed. "
+                "Install it, or send these commands to a topic."
+            )
+        return _LiveActionClient(self.node, action, checked_name(name))
+
+    def infer(self, work: Callable[[], T], done: Callable[[Future[T]], None]) -> None:
+        def hand_back(future: Future[T]) -> None:
+            self._finished.put(partial(self.finish, future, done))
+            self._wake.trigger()
+
+        self._worker.submit(work).add_done_callback(hand_back)
+
+    def _run_finished(self) -> None:
+        while not self._finished.empty():
+            self._finished.get()()
+
+    def _listen(self, topic: str, subscription: Subscription) -> None:
+        def take(data: Any) -> None:
+            self.receive(subscription, data)
+
+        def create(qos: Qos) -> Any:
+            return self.node.create_subscription(wire_type(subscription.type), topic, take, _profile(qos), raw=True)
+
+        if subscription.qos.reliability != "auto":
+            create(subscription.qos)
+            return
+        current = replace(subscription.qos, reliability="best_effort")
+        live = create(current)
+
+        def match_publishers() -> None:
+            nonlocal current, live
+            offered = {endpoint.qos.reliability for endpoint in self.publishers_of(topic)}
+            wanted = replace(current, reliability="reliable" if offered == {"reliable"} else "best_effort")
+            if offered and wanted != current:
+                self.node.destroy_subscription(live)
+                current, live = wanted, create(wanted)
+
+        self._matchers.append(match_publishers)
+
+    def _look_at_graph(self) -> None:
+        for match_publishers in self._matchers:
+            match_publishers()
+        self._looks += 1
+        if self._looks == _CLOCK_PATIENCE and self.now() == 0:
+            self.log.warning("use_sim_time is set, but nothing has come on /clock. Play the bag with --clock.")
+
+    def _write_log(self, level: int, text: str) -> None:
+        write_log(self.node.get_logger(), level, text)
+
+
+def write_log(logger: Any, level: int, text: str) -> None:
+    # rclpy ties a severity to each line of code that logs.
+    if level >= logging.ERROR:
+        logger.error(text)
+    elif level >= logging.WARNING:
+        logger.warning(text)
+    else:
+        logger.info(text)
+
+
+class _LiveActionClient:
+    def __init__(self, node: Node, action: Any, name: str) -> None:
+        self._action = action
+        self._client = rclpy.action.ActionClient(node, action, name)
+
+    def is_ready(self) -> bool:
+        return self._client.server_is_ready()
+
+    def send(self, goal: Mapping[str, Any]) -> None:
+        self._client.send_goal_async(_filled(self._action.Goal(), goal))
+
+
+def _filled(message: Any, values: Mapping[str, Any]) -> Any:
+    for name, value in values.items():
+        setattr(message, name, _filled(getattr(message, name), value) if isinstance(value, Mapping) else value)
+    return message
+
+
+def _profile(qos: Qos) -> QoSProfile:
+    return QoSProfile(
+        depth=qos.depth,
+        reliability=ReliabilityPolicy.BEST_EFFORT if qos.reliability == "best_effort" else ReliabilityPolicy.RELIABLE,
+        durability=DurabilityPolicy.TRANSIENT_LOCAL if qos.transient_local else DurabilityPolicy.VOLATILE,
+    )
+
+
+def _endpoint(info: Any) -> Endpoint:
+    profile = info.qos_profile
+    qos = Qos(
+        "best_effort" if profile.reliability == ReliabilityPolicy.BEST_EFFORT else "reliable",
+        profile.depth,
+        profile.durability == DurabilityPolicy.TRANSIENT_LOCAL,
+    )
+    return Endpoint(info.topic_type, qos)
