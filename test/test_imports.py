@@ -1,0 +1,61 @@
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from support.paths import ROOT
+
+PACKAGE = ROOT / "tt_policy_nodes"
+# Each part may import itself and those on earlier lines.
+LAYERS = [
+    {"errors", "resources"},
+    {"files"},
+    {"backends"},
+    {"device"},
+    {"groot", "planner"},
+    {"control"},
+    {"messages"},
+    {"nodes"},
+    {"ros"},
+    {"replay"},
+    {"demo"},
+    {"cli"},
+    {"__main__", "__init__"},
+]
+RANK = {part: rank for rank, parts in enumerate(LAYERS) for part in parts}
+
+
+def imports():
+    """(file, its part of the package, a module that it imports), inside functions too."""
+    for path in sorted(PACKAGE.rglob("*.py")):
+        relative = path.relative_to(PACKAGE)
+        part = relative.parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((relative, part, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{relative} has a relative import"
+                yield from ((relative, part, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def test_imports_point_one_way():
+    ours = [(file, part, name.split(".")[1]) for file, part, name in imports() if name.startswith("tt_policy_nodes.")]
+    assert not [(str(file), other) for file, part, other in ours if other != part and RANK[other] >= RANK[part]]
+
+
+@pytest.mark.parametrize(("library", "owner"), [("rclpy", "ros"), ("ttnn", "backends")])
+def test_one_part_imports_each_optional_library(library, owner):
+    assert {part for _, part, name in imports() if name.split(".")[0] == library} == {owner}
+
+
+@pytest.mark.parametrize("command", ["demo", "doctor", "replay", "run"])
+def test_help_does_not_wait_for_torch_or_ros(command):
+    words = [sys.executable, "-X", "importtime", "-m", "tt_policy_nodes", command, "--help"]
+    result = subprocess.run(words, capture_output=True, text=True, check=True, cwd=ROOT)
+    assert f"usage: tt-policy {command}" in result.stdout
+    assert not {"torch", "ttnn", "rclpy"} & {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+
+
+def test_the_top_module_is_empty_because_colcon_installs_its_own():
+    assert (PACKAGE / "__init__.py").read_text() == ""
