@@ -58,24 +58,45 @@ def read_checkpoint(
     log.info("Reading the planner from %s", files)
 
     shapes = tensor_shapes(config)
-    tensors = _read_pth(paths[0])
+    if len(paths) == 1 and paths[0].suffix.lower() in (".pth", ".pt"):
+        tensors = _read_pth(paths[0])
+    else:
+        from tt_policy_nodes.planner.onnx_weights import read_graphs  # onnx is slow to import
+
+        tensors, found = read_graphs(paths, shapes, config.agent_num)
+        if later_revision not in (None, found):
+            revision = "upstream's later revision" if found else "the released network"
+            raise CheckpointError(f"{paths[0]} is {revision}. Leave later_revision out: it is for .pth files.")
+        later_revision = found
     _check_tensors(tensors, shapes, files)
     return replace(config, later_revision=bool(later_revision)), {name: tensors[name] for name in shapes}
 
 
 def find_model(source: str | os.PathLike[str]) -> ModelFiles:
     """The files in a folder, or in a download from the hub, under the names that Autoware and its trainer give."""
-    folder = model_folder(source, ["*.json", "*.onnx", "*.pth"])
-    args = next((folder / name for name in _ARGUMENT_FILES if (folder / name).exists()), None)
-    if args is None:
-        versions = sorted(path.parent.name for path in folder.glob(f"*/{_ARGUMENT_FILES[0]}"))
-        advice = f" Name one of its subfolders: {', '.join(versions)}." if versions else ""
-        raise CheckpointError(f"{folder} holds neither {' nor '.join(_ARGUMENT_FILES)}.{advice}")
+    folder = find_folder(source)
+    return ModelFiles(find_arguments(folder), find_weights(folder))
+
+
+def find_folder(source: str | os.PathLike[str]) -> Path:
+    return model_folder(source, ["*.json", "*.onnx", "*.pth"])
+
+
+def find_arguments(folder: Path) -> Path:
+    for name in _ARGUMENT_FILES:
+        if (folder / name).exists():
+            return folder / name
+    versions = sorted(path.parent.name for path in folder.glob(f"*/{_ARGUMENT_FILES[0]}"))
+    advice = f" Name one of its subfolders: {', '.join(versions)}." if versions else ""
+    raise CheckpointError(f"{folder} holds neither {' nor '.join(_ARGUMENT_FILES)}.{advice}")
+
+
+def find_weights(folder: Path) -> tuple[Path, ...]:
     for names in _WEIGHT_FILES:
         if all((folder / name).exists() for name in names):
-            return ModelFiles(args, tuple(folder / name for name in names))
-    if len(others := list(folder.glob("*.pth"))) == 1:
-        return ModelFiles(args, (others[0],))
+            return tuple(folder / name for name in names)
+    if len(others := tuple(folder.glob("*.pth"))) == 1:
+        return others
     missing = [name for name in _SPLIT_GRAPHS if not (folder / name).exists()]
     raise CheckpointError(
         f"{folder} lacks {', '.join(missing)}, and holds no diffusion_planner.onnx, best_model.pth or latest.pth."
