@@ -1,0 +1,227 @@
+"""The node's subscriptions, and their messages as the plain values that a scene is built from."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from tt_policy_nodes.errors import InputError
+from tt_policy_nodes.messages import autoware
+from tt_policy_nodes.messages.codec import SECOND, Encoded, Message, nanoseconds
+from tt_policy_nodes.nodes.host import Host, Qos
+from tt_policy_nodes.nodes.parameters import Parameters
+from tt_policy_nodes.planner.geometry import Pose, pose_fault
+from tt_policy_nodes.planner.lights import Lamp
+from tt_policy_nodes.planner.neighbors import BICYCLE, PEDESTRIAN, VEHICLE, Objects
+from tt_policy_nodes.planner.scene import Ego, Route
+
+T = TypeVar("T")
+
+LATCHED = Qos(transient_local=True)
+MAP_FRAME = "map"
+
+_LARGEST = 1e6  # of a speed, an acceleration or a size; far more would overflow inside the network
+_UNKNOWN, _CAR, _BICYCLE, _PEDESTRIAN = 0, 1, 6, 7  # ObjectClassification's labels
+_KINDS = {_BICYCLE: BICYCLE, _PEDESTRIAN: PEDESTRIAN}
+_POLYGON = 2  # Shape's type
+
+
+@dataclass(frozen=True)
+class ObjectFilter:
+    drops_unknown: bool = False
+    road_users_only: bool = False  # as after Autoware 0.52: labels CAR to PEDESTRIAN, and no polygons
+
+    @classmethod
+    def of(cls, parameters: Parameters) -> ObjectFilter:
+        """A file shows its version: resampling came with the narrower filter, as `ignore_unknown_neighbors` went."""
+        drops_unknown = parameters["ignore_unknown_neighbors"]
+        if parameters.is_given("ignore_unknown_neighbors"):
+            return cls(drops_unknown, drops_unknown and parameters["object_motion_resampling.enable"])
+        return cls(drops_unknown, parameters.is_given("object_motion_resampling.enable"))
+
+    def keeps(self, label: int, shape: int) -> bool:
+        if self.road_users_only:
+            return _CAR <= label <= _PEDESTRIAN and shape != _POLYGON
+        return label != _UNKNOWN or not self.drops_unknown
+
+
+@dataclass(frozen=True, eq=False)
+class Tracked:
+    objects: Objects
+    messages: dict[Hashable, Message]  # the TrackedObject for each of the ids
+
+
+class _Latest(Generic[T]):
+    """A topic of which each tick uses the last message. A message is decoded once, and only if a tick uses it."""
+
+    def __init__(self, host: Host, name: str, type_name: str, read: Callable[[Message], T], qos: Qos) -> None:
+        self.topic = host.subscribe(f"~/input/{name}", type_name, qos, self._store, lazy=True).topic
+        self.stamp = 0  # of the message that was read last
+        self.frame = ""
+        self._read = read
+        self._encoded: Encoded | None = None
+        self._value: T | None = None
+
+    @property
+    def has_come(self) -> bool:
+        return self._encoded is not None
+
+    def value(self) -> T:
+        if self._value is None:
+            assert self._encoded is not None
+            try:
+                message = self._encoded.decode()
+                self._value = self._read(message)
+            except InputError as error:
+                raise InputError(f"{self.topic}: {error}") from None
+            if header := getattr(message, "header", None):
+                self.stamp, self.frame = nanoseconds(header.stamp), header.frame_id
+        return self._value
+
+    def read_again(self) -> None:
+        self._value = None
+
+    def _store(self, encoded: Encoded) -> None:
+        self._encoded, self._value = encoded, None
+
+
+class Inputs:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._odometry = _Latest(host, "odometry", "nav_msgs/msg/Odometry", read_odometry, Qos())
+        self._acceleration = _Latest(
+            host, "acceleration", "geometry_msgs/msg/AccelWithCovarianceStamped", read_acceleration, Qos()
+        )
+        self._objects = _Latest(host, "tracked_objects", autoware.TRACKED_OBJECTS, self._read_objects, Qos())
+        self._turn = _Latest(host, "turn_indicators", autoware.TURN_INDICATORS_REPORT, lambda turn: turn.report, Qos())
+        self._route = _Latest(host, "route", autoware.LANELET_ROUTE, read_route, LATCHED)
+        self._lights: dict[int, tuple[int, Message]] = {}  # stamp and TrafficLightGroup
+        host.subscribe("~/input/traffic_signals", autoware.TRAFFIC_LIGHT_GROUP_ARRAY, Qos(depth=10), self._on_lights)
+
+    def missing(self) -> list[str]:
+        """The topics on which nothing has come yet."""
+        return [each.topic for each in (*self._poses(), self._acceleration, self._turn) if not each.has_come]
+
+    def ego(self) -> Ego:
+        stamp, pose, (vx, vy, yaw_rate) = self._odometry.value()
+        return Ego(stamp, pose, (vx, vy), self._acceleration.value(), yaw_rate, self._turn.value())
+
+    def route(self) -> Route:
+        return self._route.value()
+
+    def tracked(self) -> Tracked | None:
+        return self._objects.value() if self._uses_objects else None
+
+    def too_old(self) -> str | None:
+        """Why the odometry or the objects that were read last are not of the present."""
+        limits: list[tuple[_Latest, str]] = [(self._odometry, "odometry_timeout_seconds")]
+        if self._uses_objects:
+            limits.append((self._objects, "objects_timeout_seconds"))
+        for latest, name in limits:
+            age, limit = (self._host.now() - latest.stamp) / SECOND, self._host.parameters[name]
+            if limit and abs(age) > limit:
+                when = f"is {age:.2f} s old" if age > 0 else f"is stamped {-age:.2f} s in the future"
+                advice = " Check use_sim_time." if not 0 < age < 60 else ""
+                return f"The last message on {latest.topic} {when}, and {name} is {limit:g}.{advice}"
+        return None
+
+    def in_other_frames(self) -> list[str]:
+        return [
+            f"{latest.topic} is in the frame '{latest.frame}', and is read as if it were in '{MAP_FRAME}'."
+            for latest in self._poses()
+            if latest.frame.lstrip("/") not in ("", MAP_FRAME)
+        ]
+
+    def fresh_lights(self) -> dict[int, Message]:
+        """The TrafficLightGroup of each id. Those that have timed out are forgotten."""
+        oldest = self._host.parameters["traffic_light_group_msg_timeout_seconds"] * SECOND
+        now = self._host.now()
+        self._lights = {key: light for key, light in self._lights.items() if now - light[0] <= oldest}
+        return {key: group for key, (_, group) in self._lights.items()}
+
+    def forget_lights(self) -> None:
+        self._lights.clear()
+
+    def filter_again(self) -> None:
+        self._objects.read_again()
+
+    @property
+    def _uses_objects(self) -> bool:
+        return not self._host.parameters["ignore_neighbors"]
+
+    def _poses(self) -> list[_Latest]:
+        return [self._odometry, self._objects, self._route] if self._uses_objects else [self._odometry, self._route]
+
+    def _read_objects(self, message: Message) -> Tracked:
+        return read_objects(message, ObjectFilter.of(self._host.parameters))
+
+    def _on_lights(self, message: Message) -> None:
+        stamp = nanoseconds(message.stamp)
+        for group in message.traffic_light_groups:
+            known = self._lights.get(group.traffic_light_group_id)
+            if known is None or stamp > known[0]:
+                self._lights[group.traffic_light_group_id] = stamp, group
+
+
+def read_odometry(message: Message) -> tuple[int, Pose, tuple[float, float, float]]:
+    twist = _twist(message.twist.twist)
+    _require_measures(twist, "The twist")
+    return nanoseconds(message.header.stamp), Pose.of(_pose(message.pose.pose)), twist
+
+
+def read_acceleration(message: Message) -> tuple[float, float]:
+    linear = message.accel.accel.linear
+    _require_measures((linear.x, linear.y), "The acceleration")
+    return linear.x, linear.y
+
+
+def read_route(message: Message) -> Route:
+    lanelets = [segment.preferred_primitive.id for segment in message.segments]
+    return Route(lanelets, Pose.of(_pose(message.goal_pose), "The goal pose"))
+
+
+def read_lamps(group: Message) -> list[Lamp]:
+    return [Lamp(element.color, element.shape, element.confidence) for element in group.elements]
+
+
+def read_objects(message: Message, wanted: ObjectFilter) -> Tracked:
+    """One bad object refuses the whole message: to plan as if it were not there could drive into it."""
+    kept: dict[Hashable, Message] = {}
+    seen: Counter[bytes] = Counter()
+    rows = []
+    for tracked in message.objects:
+        label = max(tracked.classification, key=lambda each: each.probability).label if tracked.classification else 0
+        if wanted.keeps(label, tracked.shape.type):
+            uuid = tracked.object_id.uuid.tobytes()
+            seen[uuid] += 1
+            kept[uuid, seen[uuid]] = tracked  # two objects with one id stay two
+            motion, size = tracked.kinematics, tracked.shape.dimensions
+            pose, twist = _pose(motion.pose_with_covariance.pose), _twist(motion.twist_with_covariance.twist)
+            rows.append((*pose, *twist, size.y, size.x, _KINDS.get(label, VEHICLE)))
+
+    table = np.array(rows).reshape(-1, 13)
+    if pose_fault(table[:, :7]) or not (np.abs(table[:, 7:]) <= _LARGEST).all():
+        for row, tracked in zip(table, kept.values(), strict=True):
+            name = f"object {tracked.object_id.uuid.tobytes().hex()}"
+            Pose.of(row[:7], f"The pose of {name}")
+            _require_measures(row[7:], f"The twist or size of {name}")
+    stamp = nanoseconds(message.header.stamp)
+    return Tracked(Objects(stamp, list(kept), table[:, :7], table[:, 7:10], table[:, 10:12], table[:, 12]), kept)
+
+
+def _pose(pose: Message) -> tuple[float, ...]:
+    position, turn = pose.position, pose.orientation
+    return position.x, position.y, position.z, turn.x, turn.y, turn.z, turn.w
+
+
+def _twist(twist: Message) -> tuple[float, float, float]:
+    return twist.linear.x, twist.linear.y, twist.angular.z
+
+
+def _require_measures(values: Iterable[float], name: str) -> None:
+    if not all(abs(value) <= _LARGEST for value in values):
+        raise InputError(f"{name} is not finite or is above {_LARGEST:g}.")

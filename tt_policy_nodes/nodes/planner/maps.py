@@ -1,0 +1,68 @@
+"""The node's map: from the topic or from a file, and replaced while the node runs."""
+
+from __future__ import annotations
+
+from concurrent.futures import Future
+
+from tt_policy_nodes.errors import InputError
+from tt_policy_nodes.messages import autoware
+from tt_policy_nodes.messages.codec import Encoded
+from tt_policy_nodes.nodes.host import Host
+from tt_policy_nodes.nodes.parameters import Parameters
+from tt_policy_nodes.nodes.planner.inputs import LATCHED
+from tt_policy_nodes.planner.map_archive import read_archive
+from tt_policy_nodes.planner.map_osm import read_osm
+from tt_policy_nodes.planner.road import Road
+
+_STEP = "line_string_max_step_m"
+
+
+class Maps:
+    """A message that cannot be read leaves the earlier map in use, and says so in `problem`."""
+
+    def __init__(self, host: Host, parameters: Parameters) -> None:
+        self._host = host
+        self._message: Encoded | None = None  # the last one, for when map_path is cleared
+        self.topic = host.subscribe("~/input/vector_map", autoware.LANELET_MAP_BIN, LATCHED, self._store, True).topic
+        self.road: Road | None = None
+        self.problem: str | None = None
+        if parameters["map_path"]:
+            self.use(self.prepared(parameters, {"map_path"}))
+
+    def prepared(self, parameters: Parameters, changed: set[str]) -> Road | None:
+        """The road for new parameters. Nothing changes until it is passed to `use`."""
+        if "map_path" not in changed:
+            return Road(self.road.source, parameters[_STEP]) if self.road and _STEP in changed else self.road
+        if parameters["map_path"]:
+            return Road(read_osm(parameters["map_path"]), parameters[_STEP])
+        return _read_message(self._message, parameters[_STEP]) if self._message else None
+
+    def use(self, road: Road | None) -> None:
+        if road and (not self.road or road.source is not self.road.source):
+            self._host.log.info(f"Loaded a map with {len(road.lanelets)} lanes.")
+            self.problem = None
+        self.road = road
+
+    def _store(self, message: Encoded) -> None:
+        self._message = message
+        if self._host.parameters["map_path"]:
+            self._host.log.info(f"The map on {self.topic} is not used, because map_path is set.")
+        else:
+            step = self._host.parameters[_STEP]
+            # A large map takes seconds, for which the thread that serves the topics must not stand still.
+            self._host.infer(lambda: _read_message(message, step), self._on_read)
+
+    def _on_read(self, result: Future[Road]) -> None:
+        if self._host.parameters["map_path"]:
+            return
+        try:
+            road, step = result.result(), self._host.parameters[_STEP]
+        except InputError as error:
+            self.problem = f"{self.topic}: {error}" + (" The earlier map stays in use." if self.road else "")
+            self._host.log.error(self.problem)
+        else:
+            self.use(road if road.line_string_max_step == step else Road(road.source, step))
+
+
+def _read_message(message: Encoded, line_string_max_step: float) -> Road:
+    return Road(read_archive(message.decode().data), line_string_max_step)

@@ -1,0 +1,62 @@
+"""Which model the parameters ask for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tt_policy_nodes.errors import ConfigError
+from tt_policy_nodes.nodes.parameters import Parameters
+from tt_policy_nodes.nodes.planner.parameters import ARGS_FILE, SINGLE_GRAPH, SPLIT_GRAPHS, STEPS
+from tt_policy_nodes.planner.checkpoint import ModelFiles, find_arguments, find_folder, find_weights
+
+_UNROLLED_STEPS = 10  # in upstream's single graph
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """A change of any field needs a new load."""
+
+    files: ModelFiles
+    batch_size: int
+    steps: int
+    later_revision: bool | None
+
+
+def choose_model(parameters: Parameters) -> ModelChoice:
+    multi_step = is_multi_step(parameters)
+    return ModelChoice(
+        _files(parameters, SPLIT_GRAPHS if multi_step else (SINGLE_GRAPH,)),
+        parameters["batch_size"],
+        parameters[STEPS] if multi_step else _UNROLLED_STEPS,
+        parameters["model.later_revision"] or None,
+    )
+
+
+def is_multi_step(parameters: Parameters) -> bool:
+    if parameters["model.type"] == "auto":
+        return not _is_named(parameters, SINGLE_GRAPH)
+    return parameters["model.type"] == "multi_step"
+
+
+def _is_named(parameters: Parameters, file: str) -> bool:
+    return bool(parameters[f"{file}_path"] or parameters[f"{file}_filename"])
+
+
+def _files(parameters: Parameters, graphs: tuple[str, ...]) -> ModelFiles:
+    def folder(needed_for: str) -> Path:
+        if not parameters["model.base_model_directory"]:
+            raise ConfigError(
+                f"Set model.base_model_directory to the model's folder or hub name, or {needed_for}_path."
+            )
+        return find_folder(parameters["model.base_model_directory"])
+
+    def path(file: str) -> Path:
+        if not _is_named(parameters, file):
+            raise ConfigError(f"Set {file}_path or {file}_filename: the other graphs of the model are named.")
+        return Path(parameters[f"{file}_path"] or folder(file) / parameters[f"{file}_filename"])
+
+    args = path(ARGS_FILE) if _is_named(parameters, ARGS_FILE) else find_arguments(folder(ARGS_FILE))
+    if any(_is_named(parameters, graph) for graph in graphs):
+        return ModelFiles(args, tuple(path(graph) for graph in graphs))
+    return ModelFiles(args, find_weights(folder(graphs[0])))

@@ -1,0 +1,345 @@
+"""The planner node's tick: check the inputs, extend the histories, build a scene, plan, publish."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError
+from tt_policy_nodes.messages.codec import SECOND, Message
+from tt_policy_nodes.nodes.diagnostics import Level, Recent
+from tt_policy_nodes.nodes.host import Host
+from tt_policy_nodes.nodes.parameters import Parameters
+from tt_policy_nodes.nodes.planner import parameters as declared
+from tt_policy_nodes.nodes.planner.inputs import Inputs, Tracked, read_lamps
+from tt_policy_nodes.nodes.planner.maps import Maps
+from tt_policy_nodes.nodes.planner.markers import Markers
+from tt_policy_nodes.nodes.planner.model import ModelChoice, choose_model, is_multi_step
+from tt_policy_nodes.nodes.planner.outputs import Outcome, Outputs
+from tt_policy_nodes.planner import DiffusionPlanner, Guidance, Plan
+from tt_policy_nodes.planner.config import read_config
+from tt_policy_nodes.planner.road import RANGE, Road
+from tt_policy_nodes.planner.scene import (
+    Ego,
+    Route,
+    Scene,
+    SceneBuilder,
+    Vehicle,
+    require_autoware_shapes,
+    solver_start,
+)
+from tt_policy_nodes.planner.trajectory import TurnSignal, ego_trajectory
+
+if TYPE_CHECKING:
+    from tt_policy_nodes.device import DeviceManager
+
+# The first three are Autoware's words. What is wrong in particular goes into the value `cause`.
+NO_MAP = "Map data not loaded"
+NO_INPUT = "No input data available for inference"
+INVALID_INPUT = "Input data contains invalid values"
+OLD_INPUT = "Input data is too old"
+NO_ROUTE = "Route is not on the map"
+DOUBTFUL_INPUT = "Planning on doubtful input"
+SLOW = "Inference is late"
+NO_VALUES = "No plan from the mock card"
+
+_COUNTED = {
+    "lane": "lanes",
+    "route": "route_lanes",
+    "polygon": "polygons",
+    "line_string": "line_strings",
+    "neighbor": "neighbor_agents_past",
+}
+_GAP = 1.0  # s beyond the period; after a longer wait between two ticks, the histories would mislead
+_LATE = 1.0  # s; a plan that takes longer is reported at every tick
+
+
+class _NoPlan(Exception):
+    """Its arguments are the diagnostic's text and the cause."""
+
+
+@dataclass(eq=False)
+class _Job:
+    """A plan that is under way."""
+
+    scene: Scene
+    neighbors: list[Message]
+    doubts: list[str]
+    asked_at: int  # on the node's clock
+    began: float  # on the wall clock
+    times: dict[str, float] = field(default_factory=dict)  # ms
+    is_wanted: bool = True
+
+
+class PlannerNode:
+    NAME = "diffusion_planner_node"
+    PARAMETERS = declared.PARAMETERS
+
+    def __init__(
+        self,
+        host: Host,
+        parameters: Parameters,
+        device: DeviceManager,
+        load: Callable[..., DiffusionPlanner] = DiffusionPlanner.load,
+    ) -> None:
+        self._host, self._device, self._load = host, device, load
+        self._noise = np.random.default_rng(parameters.seed)
+        self._scenes = SceneBuilder(Vehicle(**{size.name: parameters[size.name] for size in declared.VEHICLE}))
+        self._guidance = dict.fromkeys(("start", "stop", "centerline"), False)
+        self._job: _Job | None = None
+        self._recorded: tuple[int, int] | None = None  # the clock and the odometry's stamp at the last recorded tick
+        self._previous_paths: np.ndarray | None = None
+        self._turn_signals: list[TurnSignal] = []
+        self._skipped_ticks = 0
+        self._latency = Recent()
+
+        self._check(parameters)
+        self._announce(parameters)
+        self._maps = Maps(host, parameters)
+        self._model = choose_model(parameters)
+        self._planner = self._loaded(self._model, replaces=None)
+        self._configure(parameters)
+
+        self._inputs = Inputs(host)
+        self._outputs = Outputs(host, generator_id=self._noise.bytes(16))
+        self._markers = Markers(host)
+        for term in self._guidance:
+            host.set_bool_service(f"~/service/set_{term}_guidance_enabled", partial(self._switch_guidance, term))
+        host.on_parameters(self._on_parameters)
+        host.on_clock_jump(self._on_clock_jump)
+        host.timer(1 / parameters["planning_frequency_hz"], self._tick)
+
+    def close(self) -> None:
+        """Nothing is published: Autoware stops the vehicle when trajectories no longer come."""
+
+    def _tick(self) -> None:
+        began = time.perf_counter()
+        try:
+            road, ego, route, tracked = self._present()
+            self._record(ego, tracked)
+            if self._job is None:
+                self._plan(road, route, tracked, began)
+            else:
+                self._skipped_ticks += 1
+                if (waited := (self._host.now() - self._job.asked_at) / SECOND) > _LATE:
+                    raise _NoPlan(SLOW, f"The plan has been running on {self._device.backend} for {waited:.1f} s.")
+        except _NoPlan as refusal:
+            self._report(Level.WARN, *refusal.args)
+
+    def _present(self) -> tuple[Road, Ego, Route, Tracked | None]:
+        if self._maps.road is None:
+            raise _NoPlan(NO_MAP, self._maps.problem or f"Waiting for {self._maps.topic}.")
+        if missing := self._inputs.missing():
+            raise _NoPlan(NO_INPUT, f"Waiting for {', '.join(missing)}.")
+        try:
+            present = self._maps.road, self._inputs.ego(), self._inputs.route(), self._inputs.tracked()
+        except InputError as error:
+            raise _NoPlan(INVALID_INPUT, str(error)) from None
+        if cause := self._inputs.too_old():
+            self._forget()
+            raise _NoPlan(OLD_INPUT, cause)
+        return present
+
+    def _record(self, ego: Ego, tracked: Tracked | None) -> None:
+        """Histories advance at every tick, also while a plan is under way, so a slow back end does not stretch them."""
+        now = self._host.now()
+        if self._recorded:
+            gap = (now - self._recorded[0]) / SECOND - 1 / self._host.parameters["planning_frequency_hz"]
+            if gap > _GAP or ego.stamp < self._recorded[1]:
+                self._host.log.warning("Time has jumped, so the histories start anew.", every=5.0)
+                self._drop_job()
+                self._forget()
+        self._recorded = now, ego.stamp
+        self._scenes.record(ego, tracked.objects if tracked else None)
+
+    def _plan(self, road: Road, route: Route, tracked: Tracked | None, began: float) -> None:
+        parameters, planner = self._host.parameters, self._planner
+        unknown = road.unknown(route.lanelets)
+        if len(unknown) == len(route.lanelets):
+            cause = f"None of the route's lanelets is a lane of the map: {_listed(unknown)}."
+            raise _NoPlan(NO_ROUTE, cause if unknown else "The route is empty.")
+
+        lights = self._inputs.fresh_lights()
+        scene = self._scenes.build(planner.config, road, route, {key: read_lamps(lights[key]) for key in lights})
+        temperatures = parameters["temperature"][: self._model.batch_size]
+        start = solver_start(
+            scene, planner.config, temperatures, self._noise, self._previous_paths, parameters["delay_step"]
+        )
+        guidance = self._guidance_for(scene.ego)
+        neighbors = [tracked.messages[key] for key in scene.neighbors] if tracked else []
+        job = self._job = _Job(scene, neighbors, self._doubts(scene, unknown), self._host.now(), began)
+        job.times["preprocess"] = _milliseconds_since(began)
+
+        def work() -> list[Plan]:
+            called = time.perf_counter()
+            plans = planner.plan_batch({**scene.tensors, "sampled_trajectories": start}, guidance)
+            job.times["inference"] = _milliseconds_since(called)
+            return plans
+
+        self._host.infer(work, partial(self._finish, job))
+        self._outputs.publish_next_light(scene.next_light, lights)
+        self._markers.publish_scene(scene)
+
+    def _doubts(self, scene: Scene, unknown: Sequence[int]) -> list[str]:
+        doubts = self._inputs.in_other_frames()
+        if self._maps.problem:
+            doubts.append(self._maps.problem)
+        if unknown:
+            doubts.append(f"These lanelets of the route are not lanes of the map and are skipped: {_listed(unknown)}.")
+        if not scene.count("route_lanes"):
+            doubts.append(f"No lane of the route is within {RANGE:g} m of the vehicle.")
+        return doubts
+
+    def _guidance_for(self, ego: Ego) -> Guidance:
+        def setting(term: str, name: str) -> float:
+            return self._host.parameters[f"guidance.{term}_guidance.{name}"]
+
+        on, deceleration = self._guidance, setting("stop", "stop_acceleration_mps2")
+        braking = ego.speed**2 / (2 * deceleration) if deceleration else math.inf
+        return Guidance(
+            start_distance=setting("start", "reference_distance_m") if on["start"] else None,
+            start_max_scale=setting("start", "max_scale"),
+            stop_distance=braking if on["stop"] and math.isfinite(braking) else None,
+            centerline_from=max(setting("centerline", "start_time_s"), 0.0) if on["centerline"] else None,
+        )
+
+    def _finish(self, job: _Job, result: Future[list[Plan]]) -> None:
+        resumed, self._job = time.perf_counter(), None
+        if not job.is_wanted:
+            return
+        counts = {f"valid_{name}_count": job.scene.count(tensor) for name, tensor in _COUNTED.items()}
+        try:
+            outcome = self._outcome(job, result.result()) if self._device.has_values or result.exception() else None
+        except PolicyNodesError as error:
+            self._report(Level.ERROR, str(error), values=counts)
+            return
+
+        if outcome:
+            self._outputs.publish_plan(outcome)
+        job.times["postprocess"] = _milliseconds_since(resumed)
+        total = _milliseconds_since(job.began)
+        self._latency.add(total)
+        self._outputs.publish_times(job.times, total)
+        if outcome is None:
+            self._report(Level.WARN, NO_VALUES, "The mock card computes no values, so none are published.", counts)
+            return
+        if job.doubts:
+            self._report(Level.WARN, DOUBTFUL_INPUT, " ".join(job.doubts), counts)
+        else:
+            self._report(Level.OK, "OK", values=counts)
+        if is_multi_step(self._host.parameters):
+            self._outputs.publish_solver(outcome)
+        self._markers.publish_plan(outcome)
+
+    def _outcome(self, job: _Job, plans: list[Plan]) -> Outcome:
+        parameters, scene, ego = self._host.parameters, job.scene, job.scene.ego
+        for plan in plans:
+            used = (plan.prediction[: 1 + len(job.neighbors)], plan.turn_indicator_logit, plan.denoising_steps)
+            if not all((np.abs(values) < 1e30).all() for values in used):  # speeds must fit float32 too
+                raise InputError("The plan holds values that are not finite, so it is not published.")
+
+        window = parameters["velocity_smoothing_window"]
+        stop_below = parameters["stopping_threshold"] if ego.velocity[0] > np.finfo(float).eps else None
+        paths = np.array([plan.prediction[0] for plan in plans])
+        trajectories = [ego_trajectory(path, scene.frame, window, stop_below, scene.shift) for path in paths]
+        self._previous_paths = scene.frame.map_poses(paths)
+
+        self._turn_signals += [TurnSignal() for _ in plans[len(self._turn_signals) :]]
+        keep_offset, hold = parameters["turn_indicator_keep_offset"], parameters["turn_indicator_hold_duration"]
+        commands = [
+            signal.command(plan.turn_indicator_logit, ego.stamp, ego.turn_report, keep_offset, hold)
+            for signal, plan in zip(self._turn_signals, plans, strict=False)
+        ]
+        return Outcome(scene, job.neighbors, plans, trajectories, commands)
+
+    def _report(self, level: Level, text: str, cause: str = "", values: Mapping[str, object] | None = None) -> None:
+        if level != Level.OK:
+            write = self._host.log.error if level == Level.ERROR else self._host.log.warning
+            write(f"{text}. {cause}" if cause else text, every=5.0, key=text)
+        state = {"backend": self._device.backend, "skipped_ticks": self._skipped_ticks}
+        details = {**({"cause": cause} if cause else {}), **(values or {}), **state}
+        self._host.diagnose("inference_status", level, text, details | self._latency.summary("processing_time_ms"))
+
+    def _forget(self) -> None:
+        self._scenes.clear()
+        self._recorded, self._previous_paths, self._turn_signals = None, None, []
+
+    def _drop_job(self) -> None:
+        if self._job:
+            self._job.is_wanted = False
+
+    def _on_clock_jump(self) -> None:
+        self._drop_job()
+        self._forget()
+        self._inputs.forget_lights()
+
+    def _switch_guidance(self, term: str, enabled: bool) -> tuple[bool, str]:
+        if enabled and not is_multi_step(self._host.parameters):
+            return False, f"{term.capitalize()} guidance needs model.type multi_step."
+        self._guidance[term] = enabled
+        return True, f"{term.capitalize()} guidance {'enabled' if enabled else 'disabled'}"
+
+    def _on_parameters(self, parameters: Parameters, changed: set[str]) -> None:
+        """All that can fail comes first, so that a refused change leaves everything as it was."""
+        self._check(parameters)
+        road = self._maps.prepared(parameters, changed)
+        names_model = changed & {parameter.name for parameter in declared.MODEL}
+        if names_model and (model := choose_model(parameters)) != self._model:
+            self._planner, self._model = self._loaded(model, replaces=self._planner), model
+            self._previous_paths = None
+            self._drop_job()
+        self._maps.use(road)
+        self._configure(parameters)
+        self._inputs.filter_again()
+        if "shift_x" in changed:
+            self._previous_paths = None
+        self._log_unused([parameter.name for parameter in declared.UNUSED if parameter.name in changed])
+
+    def _check(self, parameters: Parameters) -> None:
+        batch_size, temperatures = parameters["batch_size"], len(parameters["temperature"])
+        if temperatures < batch_size:
+            raise ConfigError(
+                f"batch_size is {batch_size}, but temperature has {temperatures}. Give one for each entry."
+            )
+        if any(self._guidance.values()) and not is_multi_step(parameters):
+            raise ConfigError("A single_step model has no guidance. Switch guidance off first.")
+
+    def _loaded(self, model: ModelChoice, replaces: DiffusionPlanner | None) -> DiffusionPlanner:
+        require_autoware_shapes(read_config(model.files.args.expanduser()))
+        return self._load(
+            model.files,
+            self._device,
+            batch_size=model.batch_size,
+            steps=model.steps,
+            later_revision=model.later_revision,
+            replaces=replaces,
+        )
+
+    def _configure(self, parameters: Parameters) -> None:
+        self._scenes.shift_x, self._scenes.interpolate = parameters["shift_x"], parameters["use_time_interpolation"]
+        limit = parameters["object_motion_resampling.max_extrapolation_time"]
+        self._scenes.neighbors.max_extrapolation = limit if parameters["object_motion_resampling.enable"] else None
+
+    def _announce(self, parameters: Parameters) -> None:
+        self._log_unused([parameter.name for parameter in declared.UNUSED if parameters.is_given(parameter.name)])
+        if absent := [size.name for size in declared.VEHICLE if not parameters.is_given(size.name)]:
+            self._host.log.warning(f"Not set, so taken from Autoware's sample vehicle: {', '.join(absent)}.")
+
+    def _log_unused(self, names: Sequence[str]) -> None:
+        if names:
+            self._host.log.info(f"These parameters only concern TensorRT and are unused: {', '.join(names)}.")
+
+
+def _milliseconds_since(start: float) -> float:
+    return (time.perf_counter() - start) * 1e3
+
+
+def _listed(ids: Sequence[int]) -> str:
+    return ", ".join(map(str, ids[:5])) + (f" and {len(ids) - 5} more" if len(ids) > 5 else "")
