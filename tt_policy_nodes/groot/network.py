@@ -1,0 +1,258 @@
+"""GR00T as one graph, for one set of cameras.
+
+The language model's rows are all image tokens, then the text, then padding. The prompt's true order lives only in the
+RoPE angles and the causal mask, which are inputs. So one set of traces serves every instruction, wherever it stands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from tt_policy_nodes.backends.graph import Call, Graph, Input, Stage, Values
+from tt_policy_nodes.backends.layers import CrossAttention, Stream, Weights, padded
+from tt_policy_nodes.backends.ops import MASKED, Ops, Precision, Tensor
+from tt_policy_nodes.groot.action_head import PREFIX, ActionHead
+from tt_policy_nodes.groot.config import GrootConfig
+from tt_policy_nodes.groot.embodiment import Embodiment
+from tt_policy_nodes.groot.language import Adapter, LanguageLayer, rms_norm, rope_angles
+from tt_policy_nodes.groot.tensors import TensorSource
+from tt_policy_nodes.groot.towers import ImageBatch, QwenTower, SiglipTower
+
+# For each release: the backbone's prefix, its tower, and the language model and output head below that prefix.
+_BACKBONES: dict[str, tuple[str, Callable[[Ops, Weights, GrootConfig], SiglipTower | QwenTower], str, str]] = {
+    "N1.5": ("backbone.eagle_model", SiglipTower, "language_model.model", "language_model.lm_head"),
+    "N1.6": ("backbone.model", SiglipTower, "language_model.model", "language_model.lm_head"),
+    "N1.7": ("backbone.model", QwenTower, "model.language_model", "lm_head"),
+}
+
+# Layers in one stage. A plan may have to wait for a whole stage, and each border costs a copy and a round trip.
+_VISION_LAYERS, _LANGUAGE_LAYERS, _DIT_LAYERS = 7, 4, 16
+
+
+def token_grid(config: GrootConfig, size: tuple[int, int]) -> tuple[int, int]:
+    """The rows and columns of tokens for a model image of this height and width."""
+    edge = config.backbone.vision_config.patch_size * (1 if config.version == "N1.5" else 2)
+    return size[0] // edge, size[1] // edge
+
+
+def _runs(count: int, most: int) -> Iterator[range]:
+    return (range(start, min(start + most, count)) for start in range(0, count, most))
+
+
+class GrootNetwork:
+    def __init__(
+        self,
+        ops: Ops,
+        tensors: TensorSource,
+        config: GrootConfig,
+        embodiment: Embodiment,
+        image_sizes: Sequence[tuple[int, int]],
+        most_text_tokens: int,
+    ) -> None:
+        self._ops, self._config = ops, config
+        self._load(tensors, embodiment)
+        self._grids = [token_grid(config, size) for size in image_sizes]
+        self._batches = [
+            ImageBatch(self.tower, size, [index for index, own in enumerate(image_sizes) if own == size])
+            for size in dict.fromkeys(image_sizes)
+        ]
+        self._image_rows = sum(len(batch.members) * batch.token_rows for batch in self._batches)
+        self._rows = ops.aligned(self._image_rows + most_text_tokens)
+        self._reads = dict.fromkeys(block.reads for block in self.head.blocks[::2])
+        self.graphs = [Graph(f"GR00T {config.version}", self._inputs(), list(self._stages()))]
+
+    def _load(self, tensors: TensorSource, embodiment: Embodiment) -> None:
+        ops, config, text = self._ops, self._config, self._config.backbone.text_config
+        prefix, tower, language_name, output_head = _BACKBONES[config.version]
+        weights = Weights(tensors.read)
+        language = weights / prefix / language_name
+        vision_layers = config.backbone.vision_config.depth
+        total = vision_layers + config.select_layer + config.head.diffusion_model_cfg.num_layers
+        with tqdm(
+            total=total, desc=f"Loading GR00T {config.version}", unit="layer", delay=2, mininterval=2
+        ) as progress:
+            self.tower = tower(ops, weights / prefix, config)
+            progress.update(vision_layers)
+            table = f"{language.prefix}embed_tokens.weight"
+            if (
+                table not in tensors and f"{prefix}.{output_head}.weight" in tensors
+            ):  # they are tied, and one may be left out
+                table = f"{prefix}.{output_head}.weight"
+            self.embed_tokens = tensors.read(
+                table, (text.vocab_size, text.hidden_size), widen=False
+            )  # stays on the host
+            self.layers = []
+            for index in range(config.select_layer):
+                self.layers.append(LanguageLayer(ops, language / "layers" / index, text))
+                progress.update()
+            self.last_norm = (
+                None
+                if config.version == "N1.7"
+                else rms_norm(ops, language.tensor("norm.weight", text.hidden_size), text)
+            )
+            self.adapter = Adapter(ops, weights / PREFIX, config.head)
+            self.head = ActionHead(ops, tensors, config, embodiment, progress.update)
+
+    def rows_of(self, ids: Sequence[int]) -> torch.Tensor:
+        """The row of each token of a prompt."""
+        is_image = torch.tensor(ids) == self._config.backbone.image_token_id
+        images, start = {}, 0
+        for batch in self._batches:
+            for member in batch.members:
+                images[member] = start + torch.arange(batch.tokens)
+                start += batch.token_rows
+        rows = torch.empty(len(ids), dtype=torch.long)
+        rows[is_image] = torch.cat([images[index] for index in sorted(images)])
+        rows[~is_image] = self._image_rows + torch.arange(int((~is_image).sum()))
+        return rows
+
+    def prompt_inputs(self, ids: Sequence[int]) -> dict[str, torch.Tensor]:
+        """The inputs that change only with the instruction."""
+        config, rows, tokens = self._config, self.rows_of(ids), torch.tensor(ids)
+        is_image = tokens == config.backbone.image_token_id
+        count = self._rows if self._ops.static else int(rows.max()) + 1
+
+        def placed(values: torch.Tensor, filler: float = 0) -> torch.Tensor:
+            return torch.full((count, *values.shape[1:]), filler, dtype=values.dtype).index_put((rows,), values)
+
+        def mask(visible: torch.Tensor, queries: int) -> torch.Tensor:
+            return torch.where(visible, 0.0, MASKED).expand(queries, -1)
+
+        angles = placed(
+            rope_angles(is_image, self._grids if config.version == "N1.7" else None, config.backbone.text_config)
+        )
+        place = placed(torch.arange(len(ids)), len(ids))  # padding comes last, so nothing real attends to it
+        visible = {"all": place < len(ids), "image": placed(is_image), "text": placed(~is_image)}
+        inputs = {
+            "text": placed(self.embed_tokens[tokens].float() * ~is_image[:, None]),
+            "cos": angles.cos(),
+            "sin": angles.sin(),
+            "causal_mask": mask(place[None] <= place[:, None], count),
+            **{
+                f"{part}_mask": mask(visible[part][slice(*self._span(part, count))], self.head.rows)
+                for part in self._reads
+            },
+        }
+        if self.adapter.blocks:
+            inputs["adapter_mask"] = mask(visible["all"], count)
+        return inputs
+
+    def call(
+        self,
+        prompt: Mapping[str, torch.Tensor],
+        images: Sequence[np.ndarray],
+        state: np.ndarray,
+        start: np.ndarray,
+        freedom: np.ndarray,
+    ) -> Call:
+        """`state` is normalised. The sampler begins at `start`, and each row gets its `freedom` of the velocity."""
+        head, sizes = self.head, self._config.head
+        history = padded(torch.from_numpy(state).float(), len(state), sizes.max_state_dim)  # N1.5 cuts a wider one
+        step_sizes = torch.from_numpy(freedom).float()[:, None].expand(start.shape) / len(head.steps)
+        inputs = {
+            **prompt,
+            **{f"patches{index}": batch.patches(images) for index, batch in enumerate(self._batches)},
+            "state": padded(
+                torch.cat([torch.zeros(head.horizon, head.state_shape[1]), history.reshape(head.state_shape)]),
+                head.rows,
+            ),
+            "start": padded(torch.from_numpy(start).float(), head.rows),
+            "step_sizes": padded(step_sizes, head.rows),
+        }
+        return Call(self.graphs[0], self.graphs[0].stages, inputs, ["actions"])
+
+    def _span(self, part: str, rows: int) -> tuple[int, int]:
+        """The whole tiles that hold the image rows, the text rows or all."""
+        tile = self._ops.tile
+        return {
+            "all": (0, rows),
+            "image": (0, self._ops.aligned(self._image_rows)),
+            "text": (self._image_rows // tile * tile, rows),
+        }[part]
+
+    def _inputs(self) -> dict[str, Input]:
+        text, rows, head = self._config.backbone.text_config, self._rows, self.head
+        shapes = {
+            **{f"patches{index}": batch.input_shape for index, batch in enumerate(self._batches)},
+            "text": (rows, text.hidden_size),
+            **dict.fromkeys(("cos", "sin"), (rows, text.head_dim)),
+            **dict.fromkeys(("causal_mask", "adapter_mask") if self.adapter.blocks else ("causal_mask",), (rows, rows)),
+            **{f"{part}_mask": (head.rows, len(range(*self._span(part, rows)))) for part in self._reads},
+            "state": (head.rows, head.state_shape[1]),
+        }
+        actions = Input(head.rows, self._config.head.max_action_dim, Precision.SINGLE)
+        return {name: Input(*shape, Precision.HALF) for name, shape in shapes.items()} | {
+            "start": actions,
+            "step_sizes": actions,
+        }
+
+    def _stages(self) -> Iterator[Stage]:
+        for run in _runs(len(self.tower.blocks), _VISION_LAYERS):
+            yield Stage(f"vision {run.start}-{run[-1]}", partial(self._see, run))
+        for run in _runs(len(self.layers), _LANGUAGE_LAYERS):
+            yield Stage(f"language {run.start}-{run[-1]}", partial(self._read, run))
+        yield Stage("context", self._context)
+        for step in range(len(self.head.steps)):
+            for run in _runs(len(self.head.blocks), _DIT_LAYERS):
+                yield Stage(f"step {step}, blocks {run.start}-{run[-1]}", partial(self._denoise, step, run))
+
+    def _see(self, run: range, values: Values) -> Values:
+        ops, tower = self._ops, self.tower
+        results: dict[str, list[Tensor]] = {}
+        for index, batch in enumerate(self._batches):
+            stream = Stream(ops, values[f"vision{index}"] if run.start else batch.positions)
+            if not run.start:
+                stream.add(ops.linear(values[f"patches{index}"], tower.patch_embed))
+            for number in run:
+                tower.blocks[number](stream, len(batch.members), batch.mask, batch.rotation)
+                if number in tower.deepstack:
+                    depth = list(tower.deepstack).index(number)
+                    results.setdefault(f"deepstack{depth}", []).append(tower.deepstack[number](stream))
+            if run.stop < len(tower.blocks):
+                results[f"vision{index}"] = [stream.total()]
+            else:
+                results.setdefault("image_features", []).append(tower.projector(stream))
+        return {name: ops.concat(parts, 0) for name, parts in results.items()}
+
+    def _read(self, run: range, values: Values) -> Values:
+        ops, rows = self._ops, values["text"].shape[0]
+        stream = Stream(ops, values["hidden"] if run.start else values["text"])
+        if not run.start:
+            stream.add(ops.pad_rows(values["image_features"], rows))
+        for number in run:
+            self.layers[number](stream, values["causal_mask"], (values["cos"], values["sin"]))
+            if number < len(self.tower.deepstack):
+                stream.add(ops.pad_rows(values[f"deepstack{number}"], rows))
+        if run.stop < len(self.layers):
+            return {"hidden": stream.total()}
+        return {"backbone_features": stream.total() if self.last_norm is None else stream.normed(self.last_norm)}
+
+    def _context(self, values: Values) -> Values:
+        """All that the sampler's steps share."""
+        features = self.adapter(values["backbone_features"], values.get("adapter_mask"))
+        parts = {part: self._ops.slice(features, 0, *self._span(part, features.shape[0])) for part in self._reads}
+        keys = {
+            f"keys{number}": block.attn.keys(parts[block.reads])
+            for number, block in enumerate(self.head.blocks)
+            if isinstance(block.attn, CrossAttention)
+        }
+        return {**keys, "fixed_rows": self.head.fixed_rows(values["state"])}
+
+    def _denoise(self, step: int, run: range, values: Values) -> Values:
+        head, actions = self.head, values["actions" if step else "start"]
+        stream = Stream(
+            self._ops, values["stream"] if run.start else head.embed(actions, values["fixed_rows"], head.steps[step])
+        )
+        for number in run:
+            block, keys = head.blocks[number], values.get(f"keys{number}", ())
+            block(stream, block.norm1[step], keys, values[f"{block.reads}_mask"] if keys else head.self_mask)
+        if run.stop < len(head.blocks):
+            return {"stream": stream.total()}
+        return {
+            "actions": self._ops.multiply_add(actions, head.velocity(stream, head.steps[step]), values["step_sizes"])
+        }

@@ -1,0 +1,217 @@
+"""`GrootPolicy`: frames, state and an instruction in, an action chunk out."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tt_policy_nodes.errors import CheckpointError, ConfigError, DeviceError, InputError, choices
+from tt_policy_nodes.groot.chunking import Chunk, Overlap, rebased
+from tt_policy_nodes.groot.config import checkpoint_folder
+from tt_policy_nodes.groot.description import Description
+from tt_policy_nodes.groot.embodiment import DataConfig, Embodiment
+from tt_policy_nodes.groot.images import ImagePipeline
+from tt_policy_nodes.groot.prompt import PromptForm
+from tt_policy_nodes.groot.tokenizer import find_tokenizer
+
+if TYPE_CHECKING:
+    from tt_policy_nodes.device import DeviceManager
+    from tt_policy_nodes.groot.network import GrootNetwork
+
+NAME = "groot"
+DEFAULT_INSTRUCTION_TOKENS, MOST_INSTRUCTION_TOKENS = 64, 1024
+CAMERA_EDGES = range(16, 8193)  # pixels
+LONGEST_ASPECT = 8
+
+log = logging.getLogger(__name__)
+
+
+class GrootPolicy:
+    """Make one with `load`."""
+
+    def __init__(
+        self,
+        device: DeviceManager,
+        network: GrootNetwork,
+        embodiment: Embodiment,
+        camera_sizes: Mapping[str, tuple[int, int]],
+        pipeline: ImagePipeline,
+        prompt: PromptForm,
+        seed: int | None,
+    ) -> None:
+        self.embodiment, self.camera_sizes = embodiment, camera_sizes
+        self._device, self._network, self._pipeline, self._prompt = device, network, pipeline, prompt
+        self._prompt_inputs = lru_cache(maxsize=1)(network.prompt_inputs)  # so that the card gets them only once
+        self._random = np.random.default_rng(seed)
+        self._previous: Chunk | None = None
+        self._acting = threading.Lock()
+
+    @classmethod
+    def load(
+        cls,
+        folder: str | os.PathLike[str],
+        device: DeviceManager,
+        embodiment: str | None = None,
+        camera_sizes: Mapping[str, Sequence[int]] | None = None,
+        *,
+        data_config: DataConfig = None,
+        tokenizer: str | os.PathLike[str] | None = None,
+        max_instruction_tokens: int | None = None,
+        letterbox: bool | None = None,
+        seed: int | None = None,
+        replaces: GrootPolicy | None = None,
+    ) -> GrootPolicy:
+        """Load an N1.5, N1.6 or N1.7 checkpoint from a folder or a hub name.
+
+        `camera_sizes` gives each camera's width and height. `data_config` is N1.5's, by name or spelled out.
+        `tokenizer` is a folder or hub name with Qwen's. `letterbox` overrides the checkpoint on padding frames square.
+        `seed` fixes the noise of successive calls. `replaces` is the policy that the device holds now.
+        """
+        budget = DEFAULT_INSTRUCTION_TOKENS if max_instruction_tokens is None else max_instruction_tokens
+        if not 1 <= budget <= MOST_INSTRUCTION_TOKENS:
+            raise ConfigError(f"max_instruction_tokens must be from 1 to {MOST_INSTRUCTION_TOKENS}, not {budget}.")
+        description = Description(folder)
+        config, robots, robot = description.config, description.robots, description.embodiment(embodiment, data_config)
+        sizes = _checked_sizes(robot, camera_sizes or {})
+
+        from tt_policy_nodes.groot.network import GrootNetwork, token_grid  # these import torch
+        from tt_policy_nodes.groot.tensors import TensorFiles
+
+        pipeline = ImagePipeline(config.version, robots.images, letterbox)
+        blanks = [pipeline(np.zeros((height, width, 3), np.uint8)) for width, height in sizes.values()]
+        image_sizes = [(blank.shape[0], blank.shape[1]) for blank in blanks] * len(robot.video_history)
+        image_tokens = [rows * columns for rows, columns in (token_grid(config, size) for size in image_sizes)]
+        tensors = TensorFiles(checkpoint_folder(folder, weights=True))
+        words = find_tokenizer(tokenizer, description.folder, config)
+        prompt = PromptForm(config, words, image_tokens, robots.formalize_language, budget)
+        log.info(
+            "Reading GR00T %s from %s for '%s', with the tokenizer of %s and letterboxing %s",
+            *(config.version, description.folder, robot.tag, words.folder, "on" if pipeline.letterbox else "off"),
+        )
+        network = device.load(
+            NAME,
+            lambda ops: GrootNetwork(ops, tensors, config, robot, image_sizes, prompt.most_text_tokens),
+            None if replaces is None else replaces._network,
+        )
+        return cls(device, network, robot, sizes, pipeline, prompt, seed)
+
+    def act(
+        self,
+        video: Mapping[str, ArrayLike],
+        state: Mapping[str, ArrayLike],
+        instruction: str,
+        noise: ArrayLike | None = None,
+        overlap: Overlap | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Each action key as `[rows, width]`, absolute and in the dataset's units.
+
+        `video[key]` is RGB uint8 `[history, height, width, 3]` and `state[key]` is `[history, width]`, oldest first.
+        `noise` is the sampler's start. With `overlap`, the chunk continues the one that the last call returned.
+        """
+        ids, images, raw = self._token_ids(instruction), self.model_images(video), self._checked_state(state)
+        robot = self.embodiment
+        with self._acting:
+            start = self._start(noise)
+            freedom, excess, kept = np.ones(len(start)), np.zeros(start.shape), {}
+            if overlap is not None and (previous := self._previous) is not None and overlap.elapsed < robot.rows:
+                rows = robot.rows - overlap.elapsed
+                start[:rows], beyond = rebased(previous, overlap.elapsed, robot, raw)
+                freedom[:rows] = overlap.freedom(rows)
+                excess[:rows] = beyond * (1 - freedom[:rows, None])
+                kept = {name: values[overlap.elapsed :][: overlap.frozen] for name, values in previous.actions.items()}
+            self._previous = None
+            call = self._network.call(self._prompt_inputs(ids), images, robot.normalize_state(raw), start, freedom)
+            normalized = self._device.run(NAME, self._network, call)["actions"][: len(start)].numpy()
+            if not np.isfinite(normalized).all():  # before clipping turns an infinity into a full-range move
+                raise DeviceError(
+                    "GR00T gave values that are not finite. Check the weights and the scale of the state."
+                )
+            actions = robot.decode(normalized, raw, excess)
+            for name, frozen in kept.items():  # exactly, also where a row's statistics have no spread to express them
+                actions[name][: len(frozen)] = frozen
+            self._previous = Chunk(normalized, actions)
+            return {name: values.astype(np.float32) for name, values in actions.items()}
+
+    def reset(self) -> None:
+        """Forget the previous chunk, so that the next one does not continue it."""
+        self._previous = None
+
+    def check_instruction(self, instruction: str) -> None:
+        """Raise `InputError` if `act` would refuse it."""
+        self._token_ids(instruction)
+
+    def model_images(self, video: Mapping[str, ArrayLike]) -> list[np.ndarray]:
+        """The frames as the network gets them: every camera at the oldest time, then at the next."""
+        history, clips = len(self.embodiment.video_history), []
+        for name, (width, height) in self.camera_sizes.items():
+            clip = np.asarray(_entry(video, name, "video"))
+            if clip.dtype != np.uint8 or clip.shape != (history, height, width, 3):
+                raise InputError(
+                    f"video['{name}'] is {clip.dtype} {list(clip.shape)}, and the policy was loaded for "
+                    f"uint8 {[history, height, width, 3]} (frames, height, width, RGB)."
+                )
+            clips.append(clip)
+        return [self._pipeline(np.ascontiguousarray(clip[time])) for time in range(history) for clip in clips]
+
+    def _token_ids(self, instruction: str) -> tuple[int, ...]:
+        ids = self._prompt(instruction)
+        if max(ids) >= len(self._network.embed_tokens):
+            raise CheckpointError(f"The tokenizer gives the id {max(ids)}, which the checkpoint's vocabulary lacks.")
+        return tuple(ids)
+
+    def _checked_state(self, state: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+        history = len(self.embodiment.state_history)
+        return {
+            name: _numbers(_entry(state, name, "state"), f"state['{name}']", (history, key.width))
+            for name, key in self.embodiment.state.items()
+        }
+
+    def _start(self, noise: ArrayLike | None) -> np.ndarray:
+        shape = self._network.head.horizon, self._network.head.columns
+        return self._random.standard_normal(shape) if noise is None else _numbers(noise, "noise", shape)
+
+
+def _entry(values: Mapping[str, ArrayLike], name: str, what: str) -> ArrayLike:
+    if name not in values:
+        raise InputError(f"{what} lacks the key '{name}'. It has: {', '.join(values) or 'none'}.")
+    return values[name]
+
+
+def _numbers(values: ArrayLike, what: str, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        array = np.array(values, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} is not an array of numbers: {error}") from None
+    if array.shape != shape:
+        raise InputError(f"{what} has shape {list(array.shape)}, and the checkpoint takes {list(shape)}.")
+    if not np.isfinite(array).all():
+        raise InputError(f"{what} holds values that are not finite.")
+    return array
+
+
+def _checked_sizes(embodiment: Embodiment, given: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, int]]:
+    """In the model's order. Where the checkpoint records a camera's size, that is the default."""
+    for name in given:
+        if name not in embodiment.cameras:
+            raise ConfigError(f"'{embodiment.tag}' has no camera '{name}'. {choices(name, embodiment.cameras)}")
+    sizes = {}
+    for name in embodiment.cameras:
+        size = given.get(name, embodiment.camera_sizes.get(name))
+        if size is None:
+            raise ConfigError(
+                f"The size of camera '{name}' is missing. '{embodiment.tag}' needs {', '.join(embodiment.cameras)}."
+            )
+        if len(size) != 2 or not all(side in CAMERA_EDGES for side in size) or max(size) > LONGEST_ASPECT * min(size):
+            raise ConfigError(
+                f"The size of camera '{name}' is {list(size)}. It must be a width and a height from {CAMERA_EDGES[0]} to "
+                f"{CAMERA_EDGES[-1]} pixels, one at most {LONGEST_ASPECT} times the other."
+            )
+        sizes[name] = int(size[0]), int(size[1])
+    return sizes

@@ -1,0 +1,78 @@
+"""A checkpoint's safetensors files, read one tensor at a time so that only what is used takes memory."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from safetensors import SafetensorError, safe_open
+
+from tt_policy_nodes.errors import CheckpointError
+from tt_policy_nodes.files import read_json
+
+_FLOATS = ("BF16", "F16", "F32")
+
+
+class TensorSource(Protocol):
+    def __contains__(self, name: str) -> bool: ...
+
+    def read(self, name: str, shape: tuple[int, ...], part: int | slice = ..., widen: bool = ...) -> torch.Tensor:
+        """A part of the first axis of a tensor that must have this shape: in float32, unless `widen` is false."""
+
+
+class TensorFiles:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._files: dict[str, tuple[Path, Any]] = {}
+        for path in _shards(folder):
+            try:
+                file = safe_open(path, framework="pt")
+            except FileNotFoundError:
+                raise CheckpointError(f"{path} is missing.") from None
+            except (SafetensorError, OSError) as error:
+                raise CheckpointError(f"{path} is cut off or damaged ({error}). Copy or download it again.") from None
+            names = file.keys()
+            if lora := next((name for name in names if "lora_" in name), None):
+                raise CheckpointError(f"{path} holds LoRA tensors, such as {lora}. Merge them into the weights first.")
+            self._files.update(dict.fromkeys(names, (path, file)))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._files
+
+    def read(
+        self, name: str, shape: tuple[int, ...], part: int | slice = slice(None), widen: bool = True
+    ) -> torch.Tensor:
+        if name not in self._files:
+            raise CheckpointError(f"The weights in {self._folder} lack {name}. Check that config.json belongs to them.")
+        path, file = self._files[name]
+        stored = file.get_slice(name)
+        if tuple(stored.get_shape()) != shape:
+            raise CheckpointError(
+                f"{path}: {name} has shape {stored.get_shape()}, not {list(shape)}. Check that config.json belongs to these weights."
+            )
+        if stored.get_dtype() not in _FLOATS:
+            raise CheckpointError(
+                f"{path}: {name} is stored as {stored.get_dtype()}. Quantised checkpoints are not supported."
+            )
+        values: torch.Tensor = stored[part]
+        return values.to(torch.float32 if widen else values.dtype, copy=True)  # a copy outlives a rewritten file
+
+
+def _shards(folder: Path) -> list[Path]:
+    single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
+    if single.exists():
+        return [single]
+    if not index.exists():
+        if (folder / "adapter_config.json").exists():
+            raise CheckpointError(
+                f"{folder / 'adapter_config.json'} describes a LoRA adapter. Merge it into its base model first."
+            )
+        raise CheckpointError(f"{single} is missing, and so is {index.name}.")
+    weight_map = read_json(index).get("weight_map")
+    if not isinstance(weight_map, dict):
+        raise CheckpointError(f"{index} lacks the object weight_map.")
+    for name in weight_map.values():
+        if not isinstance(name, str) or Path(name).name != name:
+            raise CheckpointError(f"{index} names the shard {name!r}, which is not a file in its own folder.")
+    return [folder / name for name in sorted(set(weight_map.values()))]
