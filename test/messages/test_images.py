@@ -1,0 +1,102 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tt_policy_nodes.errors import InputError
+from tt_policy_nodes.messages.codec import decode, encode, make
+from tt_policy_nodes.messages.images import COMPRESSED_IMAGE, IMAGE, from_rgb, image_size, to_rgb
+
+ORANGE = (200, 100, 30)
+YUV = ("yuv422_yuy2", "yuyv", "yuv422", "uyvy")
+Y, U, V = 121, 82, 177  # the same colour in BT.601
+
+
+def raw(encoding, rows, width=4, padding=0):
+    """An image of 4 rows that repeats the byte patterns `rows`."""
+    depth = 1 if encoding.startswith("bayer") else 2 if encoding in YUV else len(rows[0])
+    lines = [[*np.resize(rows[row % len(rows)], width * depth), *[255] * padding] for row in range(4)]
+    return make(IMAGE, width=width, height=4, encoding=encoding, step=len(lines[0]), data=lines)
+
+
+def compressed(kind, label, cut=None, **options):
+    file = io.BytesIO()
+    Image.new("RGB", (64, 48), ORANGE).save(file, kind, **options)
+    return make(COMPRESSED_IMAGE, format=label, data=file.getvalue()[:cut])
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+@pytest.mark.parametrize(
+    ("encoding", "rows"),
+    [
+        ("rgb8", [(200, 100, 30)]),
+        ("bgr8", [(30, 100, 200)]),
+        ("rgba8", [(200, 100, 30, 7)]),
+        ("bgra8", [(30, 100, 200, 7)]),
+        ("yuv422_yuy2", [(Y, U, Y, V)]),
+        ("yuyv", [(Y, U, Y, V)]),
+        ("yuv422", [(U, Y, V, Y)]),
+        ("uyvy", [(U, Y, V, Y)]),
+        ("bayer_rggb8", [(200, 100), (100, 30)]),
+        ("bayer_bggr8", [(30, 100), (100, 200)]),
+        ("bayer_gbrg8", [(100, 30), (200, 100)]),
+        ("bayer_grbg8", [(100, 200), (30, 100)]),
+    ],
+)
+def test_every_encoding_gives_the_same_colour(encoding, rows, padding):
+    pixels = to_rgb(decode(encode(raw(encoding, rows, padding=padding)), IMAGE))
+
+    assert (pixels.shape, pixels.dtype) == ((4, 4, 3), np.uint8)
+    assert np.abs(pixels.astype(int) - ORANGE).max() <= (2 if encoding in YUV else 0)
+
+
+def test_grey_fills_all_three_channels():
+    assert (to_rgb(raw("mono8", [(90,)])) == 90).all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "label", "colour"),
+    [
+        ("JPEG", "jpeg", ORANGE),
+        ("JPEG", "rgb8; jpeg compressed bgr8", ORANGE),
+        ("JPEG", "rgb8; jpeg compressed rgb8", ORANGE[::-1]),
+        ("PNG", "", ORANGE),
+    ],
+)
+def test_compressed_images_honour_their_format(kind, label, colour):
+    assert np.abs(to_rgb(compressed(kind, label)).astype(int) - colour).max() <= 2
+
+
+def test_an_orientation_tag_does_not_turn_the_image():
+    tags = Image.Exif()
+    tags[0x0112] = 6
+    message = compressed("JPEG", "jpeg", exif=tags)
+
+    assert (image_size(message), to_rgb(message).shape) == ((64, 48), (48, 64, 3))
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        (raw("16UC1", [(0, 0)]), "'16UC1' is not supported"),
+        (raw("8UC3", [ORANGE]), "'8UC3' is not supported"),
+        (raw("yuyv", [(Y, U)], width=3), "even width"),
+        (make(IMAGE, width=4, height=4, encoding="rgb8", step=12, data=bytes(47)), "47 bytes"),
+        (make(IMAGE, width=4, height=4, encoding="rgb8", step=4, data=bytes(16)), "rows of 4"),
+        (compressed("JPEG", "jpeg", cut=-10), "cut off"),
+        (compressed("PNG", "png", cut=60), "damaged"),
+        (compressed("PNG", "16UC1; compressedDepth png"), "compressedDepth"),
+        (compressed("BMP", "bmp"), "neither JPEG nor PNG"),
+        (make(COMPRESSED_IMAGE, format="h264"), "h264"),
+    ],
+)
+def test_what_cannot_be_decoded_rightly_is_refused_by_name(message, cause):
+    with pytest.raises(InputError, match=cause):
+        to_rgb(message)
+
+
+def test_an_array_survives_the_trip_through_a_message():
+    pixels = np.arange(36, dtype=np.uint8).reshape(3, 4, 3)[:, ::-1]
+
+    assert (to_rgb(decode(encode(from_rgb(pixels, 1)), IMAGE)) == pixels).all()
