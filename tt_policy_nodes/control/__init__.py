@@ -1,0 +1,1 @@
+"""From a policy's numbers to a robot's motion: the robot file, input histories, limits and the chunk timeline."""

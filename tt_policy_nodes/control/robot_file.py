@@ -1,0 +1,79 @@
+"""Reading a robot file, with errors that name the place and the mend."""
+
+from __future__ import annotations
+
+import os
+import reprlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from tt_policy_nodes.control.robot import VERSION, Robot
+from tt_policy_nodes.errors import ConfigError
+
+MAX_BYTES = 256 * 1024
+
+
+def load_robot(file: str | os.PathLike[str]) -> Robot:
+    if not str(file):
+        raise ConfigError("No robot file is named. Set 'robot' to its path; `tt-policy init` writes one to fill in.")
+    path = Path(file).expanduser()
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"The robot file {path} cannot be read: {error.strerror}.") from error
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"{path} is larger than a robot file may be ({MAX_BYTES // 1024} KiB).")
+    try:
+        content = YAML(typ="safe", pure=True).load(data)  # YAML 1.2: a joint may be called `no`, and 1e-3 is a number
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid YAML: {_yaml_problem(error)}.") from error
+    return parse_robot(content, str(path))
+
+
+def parse_robot(content: Any, origin: str = "The robot file") -> Robot:
+    if not isinstance(content, dict):
+        raise ConfigError(f"{origin} must hold the keys embodiment, fps, cameras, state and actions.")
+    # Checked first, because a later version has keys that would be reported as misspelt.
+    version = content.get("version", VERSION)
+    if isinstance(version, (int, float, str)) and str(version).strip() not in (f"{VERSION}", f"{VERSION}.0"):
+        raise ConfigError(f"{origin} has version {version}, and this release reads version {VERSION}. Upgrade it.")
+    try:
+        return Robot.model_validate(content)
+    except ValidationError as error:
+        problems: dict[tuple[Any, ...], str] = {}
+        for problem in error.errors():
+            place = problem["loc"]
+            if not any(known[: len(place)] == place for known in problems):  # a list fails along with its item
+                problems[place] = _explain(problem)
+        raise ConfigError(f"{origin}: {' '.join(list(problems.values())[:5])}") from None
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    place = ".".join(str(part) for part in problem["loc"] if isinstance(part, str)) or "the top level"
+    given = reprlib.repr(problem["input"])
+    if place.startswith("cameras.") and place.endswith(".size"):
+        return f"{place} must be [width, height] in pixels."
+    if problem["type"] == "missing":
+        return f"{place} is missing."
+    if problem["type"] == "value_error":
+        return f"{place} {str(problem['ctx']['error']).rstrip('.')}."
+    if problem["type"] == "string_pattern_mismatch":
+        return f"{place} is {given}, which is no ROS name. Use letters, digits and _ between slashes."
+    if problem["type"] in ("model_type", "dict_type"):
+        return f"{place} must hold keys and values, not {given}."
+    return f"{place} is {given}. {problem['msg'].replace('Input', 'It', 1)}."
+
+
+def _yaml_problem(error: Exception) -> str:
+    problem = " ".join(str(getattr(error, "problem", None) or error).split())[:200]
+    if "\\t" in problem:
+        problem += " (indent with spaces)"
+    if "#x00" in problem and "utf-8" in problem:
+        problem += " (save the file as UTF-8)"
+    mark = getattr(error, "problem_mark", None)
+    return f"line {mark.line + 1}: {problem}" if mark else problem

@@ -1,0 +1,239 @@
+"""Chunks in, one continuous motion within limits out. Times are integer nanoseconds, values in ROS units.
+
+Each chunk becomes a curve that starts at the command of this instant: its rows are placed in time, eased in from
+rest, joined to the last command, and limited, in that order.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tt_policy_nodes.control.curve import SECOND, Curve, cubic
+from tt_policy_nodes.control.groups import Group
+from tt_policy_nodes.control.limits import Limits
+from tt_policy_nodes.control.poses import aligned, turn_towards, unit
+
+_SHORTEST_EASE = 0.5  # seconds
+_METRES_PER_RADIAN = 0.25  # how a pose's travel counts against the ease-in speed
+_SHORTEST_FADE = 0.1  # seconds
+_FADE_SHARE = 0.35  # the speed at which an offset fades, as a share of the chunk's own top speed
+_SMOOTHSTEP_PEAK = 1.5  # the top speed of a cubic from rest to rest, over its mean speed
+
+
+@dataclass(frozen=True)
+class Seam:
+    """How a new chunk disagreed with the running motion, before anything was done about it."""
+
+    jump: float  # in the column where it is largest
+    turn: float  # the change of velocity, likewise
+
+
+@dataclass(frozen=True)
+class _Fade:
+    began: int
+    offset: np.ndarray
+    rate: np.ndarray
+
+
+class Timeline:
+    def __init__(self, groups: Iterable[Group], fps: float, blend_time: float, ease_speed: float) -> None:
+        self.groups = {group.name: group for group in groups}
+        self.limits: dict[str, Limits] = {name: group.limits for name, group in self.groups.items()}
+        self.step = SECOND / fps
+        self._blend_time, self._ease_speed = blend_time, ease_speed
+
+        self.curves: dict[str, Curve] = {}
+        self.origin = 0  # when row 0 of the running chunk is due
+        self.end: int | None = None  # when its last row is; None at rest
+        self.seams: dict[str, Seam] = {}  # of the last join
+        self.position_hits: Counter[str] = Counter()  # for each group, the rows that a limit changed
+        self.speed_hits: Counter[str] = Counter()
+        self._started, self._ease_time = 0, 0.0
+        self._rest: dict[str, np.ndarray] = {}
+        self._fades: dict[str, _Fade] = {}
+
+    def start(
+        self, now: int, rows: Mapping[str, np.ndarray], rest: Mapping[str, np.ndarray], approach: bool = False
+    ) -> None:
+        """Play a chunk from rest. The robot stood still while it was computed, so no row is skipped.
+
+        `rest` holds where each group stands; velocities start from zero and others from their first row. The motion
+        blends from there into the chunks as they run, or with `approach` goes to row 0 before the chunk begins.
+        """
+        self._rest, distance = {}, 0.0
+        for name, group in self.groups.items():
+            limits = self.limits[name]
+            if group.is_velocity:
+                self._rest[name] = np.zeros(len(group.columns))
+                continue
+            self._rest[name] = np.clip(rest.get(name, rows[name][0]), limits.low, limits.high)
+            if not group.is_discrete:
+                goals = np.clip(rows[name][:1] if approach else rows[name], limits.low, limits.high)
+                distance = max(distance, _distance(group, self._rest[name], goals))
+        shortest = self.step / SECOND if approach else _SHORTEST_EASE
+        self._started, self._ease_time = now, min(max(_SMOOTHSTEP_PEAK * distance / self._ease_speed, shortest), 60.0)
+        self.curves, self._fades = {}, {}
+        self._play(now, now + round(self._ease_time * SECOND) if approach else now, rows)
+
+    def join(self, now: int, observed: int, rows: Mapping[str, np.ndarray]) -> bool:
+        """Go over to a chunk made from an observation at `observed`. False, and no change, if all its rows are past."""
+        origin = max(observed, self._started)
+        if self._first_row(now, origin) >= _length(rows):
+            return False
+        self._play(now, origin, rows)
+        return True
+
+    def stop(self) -> None:
+        self.curves, self.end = {}, None
+
+    def command(self, name: str, time: int) -> np.ndarray:
+        value, _ = self.curves[name].at(time)
+        if self.groups[name].kind == "pose":
+            value = np.append(value[:3], unit(value[3:]))
+        return np.clip(value, *self._bounds(name))  # against rounding only
+
+    def _first_row(self, now: int, origin: int) -> int:
+        """A knot right after the one at `now` would make a sharp corner of any small difference."""
+        return math.ceil((now - origin) / self.step + 0.25)
+
+    def _play(self, now: int, origin: int, rows: Mapping[str, np.ndarray]) -> None:
+        length = _length(rows)
+        indices = np.arange(self._first_row(now, origin), length)
+        times = np.append(now, origin + np.round(indices * self.step).astype(np.int64))
+        places = np.append((now - origin) / self.step, indices)  # the knots, counted in rows
+        self.seams = {}
+        self.curves = {name: self._curve(group, times, places, rows[name]) for name, group in self.groups.items()}
+        self.origin, self.end = origin, origin + round((length - 1) * self.step)
+
+    def _curve(self, group: Group, times: np.ndarray, places: np.ndarray, rows: np.ndarray) -> Curve:
+        name, now, running = group.name, int(times[0]), group.name in self.curves
+        start = self.command(name, now) if running else self._rest[name]
+        velocity = self.curves[name].at(now)[1] if running else np.zeros_like(start)
+        if group.kind == "pose":
+            rows = aligned(rows, start)
+        # Bounded before the join, or a row far beyond a limit would count as an offset and pull the command back.
+        bounded = np.clip(rows, *self._bounds(name))
+        hits = self.speed_hits if group.kind == "joint_velocities" else self.position_hits
+        hits[name] += int((bounded != rows)[max(int(places[1]), 0) :].any(axis=1).sum())
+
+        targets = _between(bounded, np.floor(places) if group.is_discrete else places)
+        if running:
+            slope = (targets[1] - targets[0]) * SECOND / (times[1] - now)
+            self.seams[name] = Seam(float(np.abs(targets[0] - start).max()), float(np.abs(slope - velocity).max()))
+        if group.is_discrete or group.is_velocity:
+            targets[places < 0] = start  # these wait while the others approach row 0
+        if not group.is_discrete:
+            targets = self._eased(group, times, targets)
+            targets += self._fade(group, start - targets[0], bounded, times)
+        targets[0] = start
+        return self._limited(group, times, np.clip(targets, *self._bounds(name)), velocity)
+
+    def _eased(self, group: Group, times: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        part = np.clip((times - self._started) / SECOND / self._ease_time, 0, 1)[:, None]
+        if part[0] == 1:
+            return targets
+        rest = self._rest[group.name]
+        if group.kind == "pose":
+            rest = aligned(rest[None], targets[0])[0]
+        return rest + part * part * (3 - 2 * part) * (targets - rest)
+
+    def _fade(self, group: Group, offset: np.ndarray, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """What is left of `offset` at each knot.
+
+        The next chunk cuts a fade short, so one that set off gently or slowed at each seam would never end. It is
+        therefore linear, at half its rate only in the first step, and keeps the rate of a fade that it takes over.
+        """
+        top_speed = np.abs(np.diff(rows, axis=0)).max(axis=0, initial=1e-12) * SECOND / self.step
+        longest = min(_SHORTEST_FADE, self._blend_time) if group.is_velocity else self._blend_time
+        size = np.abs(offset)
+        rate = np.maximum(np.minimum(_FADE_SHARE * top_speed, size / _SHORTEST_FADE), size / longest)
+        if last := self._fades.get(group.name):
+            unfinished = (last.offset * offset > 0) & (
+                np.abs(last.offset) > last.rate * (times[0] - last.began) / SECOND
+            )
+            rate = np.where(unfinished, np.maximum(rate, last.rate), rate)
+        began = int(times[0] + (times[1] - times[0]) // 2)
+        self._fades[group.name] = _Fade(began, offset, rate)
+        return np.sign(offset) * np.clip(size - rate * ((times - began) / SECOND)[:, None], 0, size)
+
+    def _bounds(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        limits, kind = self.limits[name], self.groups[name].kind
+        if kind == "joint_velocities":
+            return -limits.speed, limits.speed
+        if kind == "twist":
+            return np.maximum(limits.low, -limits.speed), np.minimum(limits.high, limits.speed)
+        return limits.low, limits.high
+
+    def _limited(self, group: Group, times: np.ndarray, targets: np.ndarray, velocity: np.ndarray) -> Curve:
+        speed = self.limits[group.name].speed
+        if group.is_velocity or group.action.gripper_action:  # a gripper's goal is a place to go, not a path
+            speed = np.full_like(speed, np.inf)
+        if group.kind == "pose":
+            targets[:, 3:] = unit(targets[:, 3:])
+            values = _follow_pose(times, targets, speed[0], speed[3])
+        else:
+            values = _follow(times, targets, speed)
+
+        if group.action.trajectory_topic:
+            curve = cubic(times, values, velocity)
+            # The controller's cubic is faster between knots than on average, by this factor at most.
+            if (too_fast := curve.peak_speeds() > speed * (1 + 1e-9)).any():
+                values = _follow(times, targets, np.where(too_fast, speed / _SMOOTHSTEP_PEAK, speed))
+                curve = cubic(times, values, velocity)
+        else:
+            steps = group.is_discrete and np.isinf(speed).all()
+            curve = Curve(times, values, "steps" if steps else "lines", np.zeros_like(values))
+        columns = 3 if group.kind == "pose" else None
+        changed = (np.abs(values - targets)[:, :columns] > 1e-9).any(axis=1)
+        if group.kind == "pose":
+            changed |= np.abs(np.sum(values[:, 3:] * targets[:, 3:], axis=1)) < 1 - 1e-9
+        self.speed_hits[group.name] += int(changed.sum())
+        return curve
+
+
+def _length(rows: Mapping[str, np.ndarray]) -> int:
+    return len(next(iter(rows.values())))
+
+
+def _between(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+    places = np.clip(places, 0, len(rows) - 1)
+    before = places.astype(int)
+    after = np.minimum(before + 1, len(rows) - 1)
+    return rows[before] + (places - before)[:, None] * (rows[after] - rows[before])
+
+
+def _distance(group: Group, start: np.ndarray, goals: np.ndarray) -> float:
+    if group.kind != "pose":
+        return float(np.abs(goals - start).max())
+    travel = np.linalg.norm(goals[:, :3] - start[:3], axis=1).max()
+    turn = 2 * np.arccos(min(np.abs(goals[:, 3:] @ start[3:]).min(), 1.0))
+    return float(max(travel / _METRES_PER_RADIAN, turn))
+
+
+def _follow(times: np.ndarray, targets: np.ndarray, speed: np.ndarray) -> np.ndarray:
+    """`targets`, trailed by each column where it would have to go faster than its `speed`."""
+    reach = (np.diff(times) / SECOND)[:, None] * speed
+    if (np.abs(np.diff(targets, axis=0)) <= reach).all():
+        return targets
+    values = targets.copy()
+    for knot in range(1, len(values)):
+        last, most = values[knot - 1], reach[knot - 1]
+        values[knot] = np.minimum(np.maximum(targets[knot], last - most), last + most)
+    return values
+
+
+def _follow_pose(times: np.ndarray, targets: np.ndarray, speed: float, turn_rate: float) -> np.ndarray:
+    values = targets.copy()
+    for knot, seconds in enumerate(np.diff(times) / SECOND, start=1):
+        last = values[knot - 1]
+        travel = targets[knot, :3] - last[:3]
+        if (length := np.linalg.norm(travel)) > speed * seconds:
+            values[knot, :3] = last[:3] + travel * (speed * seconds / length)
+        # Quaternions are mixed along the chord, which turns fastest in its middle: 4 tan(angle / 4) in a unit of time.
+        values[knot, 3:] = turn_towards(last[3:], targets[knot, 3:], 4 * math.atan(turn_rate * seconds / 4))
+    return values
