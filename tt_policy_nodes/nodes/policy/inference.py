@@ -1,0 +1,35 @@
+"""One call of the policy: what goes to the inference thread, and what may be done with its answer."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tt_policy_nodes.control.groups import Group
+from tt_policy_nodes.nodes.policy.chunks import Chunk
+from tt_policy_nodes.nodes.policy.inputs import Observation
+from tt_policy_nodes.nodes.policy.views import Drawn, Wanted
+
+if TYPE_CHECKING:
+    from tt_policy_nodes.groot import GrootPolicy, Overlap
+
+
+@dataclass
+class Request:
+    asked: int
+    observation: Observation
+    instruction: str
+    overlap: Overlap | None
+    views: Wanted
+    may_command: bool  # the policy was enabled and all was well, from the observation until now
+    cancelled: bool = False  # a stop has come since: nothing of the answer is sent
+
+    def run(self, policy: GrootPolicy, groups: Sequence[Group], has_values: bool) -> tuple[Chunk, Drawn]:
+        began = time.perf_counter()
+        video = self.observation.video()
+        actions = policy.act(video, self.observation.state, self.instruction, overlap=self.overlap)
+        rows = {group.name: group.to_ros(actions[group.name]) for group in groups} if has_values else {}
+        chunk = Chunk(self.observation.time, self.instruction, rows, time.perf_counter() - began)
+        return chunk, self.views.draw(policy, video, chunk) if has_values else []

@@ -1,0 +1,103 @@
+"""Whether the robot moves, holds or is left alone. Every command passes through here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tt_policy_nodes.control.groups import Group, by_route
+from tt_policy_nodes.control.limits import Limits
+from tt_policy_nodes.control.robot import Robot
+from tt_policy_nodes.control.timeline import Timeline
+from tt_policy_nodes.nodes.diagnostics import Recent
+from tt_policy_nodes.nodes.host import Host
+from tt_policy_nodes.nodes.policy.chunks import Chunk
+from tt_policy_nodes.nodes.policy.description import Description
+from tt_policy_nodes.nodes.policy.inputs import Inputs
+from tt_policy_nodes.nodes.policy.outputs import Outputs
+
+if TYPE_CHECKING:
+    from tt_policy_nodes.groot.embodiment import Embodiment
+
+
+class Motion:
+    def __init__(
+        self,
+        host: Host,
+        robot: Robot,
+        embodiment: Embodiment,
+        groups: Sequence[Group],
+        inputs: Inputs,
+        description: Description,
+    ) -> None:
+        parameters = host.parameters
+        self._description = description
+        self._stops_for_each_chunk = parameters["join"] == "stop_and_go"
+        commanded = [group for group in groups if group.action.route]
+        self.timeline = Timeline(commanded, robot.fps, parameters["blend_time"], parameters["ease_in_speed"])
+        travel = {
+            group.name: np.abs(
+                (embodiment.actions[group.name].high - embodiment.actions[group.name].low) / group.action.factors
+            )
+            for group in commanded
+        }
+        routes = {} if parameters["dry_run"] else by_route(robot, commanded)
+        self.outputs = Outputs(host, routes, self.timeline, inputs.measured, travel)
+        self._jumps = {group.name: Recent() for group in commanded}
+        self._turns = {group.name: Recent() for group in commanded}
+        self._last_seams: dict[str, float] = {}
+
+    @property
+    def is_moving(self) -> bool:
+        return self.timeline.end is not None
+
+    def has_run_out(self, now: int) -> bool:
+        return self.timeline.end is not None and now > self.timeline.end
+
+    def limits_differ(self, limits: Mapping[str, Limits]) -> bool:
+        return any(not new.equals(self.timeline.limits[name]) for name, new in limits.items())
+
+    def start(self, chunk: Chunk, now: int) -> str:
+        """Set off from rest, or say why not."""
+        self.timeline.limits.update(self._description.limits)
+        rest = {}
+        for name, group in self.timeline.groups.items():
+            if (place := self.outputs.resting_place(group, now)) is not None:
+                if problem := self._description.cannot_start(group, place):
+                    return problem
+                rest[name] = place
+            elif group.kind in ("joint_positions", "pose") and not group.action.gripper_action:
+                return f"There is no fresh measurement of {name} to start from."
+        self.timeline.start(now, chunk.rows, rest, approach=self._stops_for_each_chunk)
+        self.outputs.play()
+        return ""
+
+    def join(self, chunk: Chunk, now: int) -> None:
+        """A chunk whose rows are all past changes nothing, and the running one then runs out."""
+        if not self.timeline.join(now, chunk.observed, chunk.rows):
+            return
+        self.outputs.play()
+        for name, seam in self.timeline.seams.items():
+            self._jumps[name].add(seam.jump)
+            self._turns[name].add(seam.turn)
+            self._last_seams.update({f"seam_jump.{name}": seam.jump, f"seam_turn.{name}": seam.turn})
+
+    def finish(self, now: int) -> None:
+        self.outputs.finish(now)
+        self.timeline.stop()
+
+    def hold(self, reached: int, now: int) -> None:
+        if self.is_moving:
+            self.outputs.hold(reached, now)
+            self.timeline.stop()
+
+    def figures(self) -> dict[str, object]:
+        figures: dict[str, object] = dict(self._last_seams)
+        for name in self.timeline.groups:
+            figures[f"position_limit_hits.{name}"] = self.timeline.position_hits[name]
+            figures[f"speed_limit_hits.{name}"] = self.timeline.speed_hits[name]
+            figures.update(self._jumps[name].summary(f"seam_jump.{name}"))
+            figures.update(self._turns[name].summary(f"seam_turn.{name}"))
+        return figures

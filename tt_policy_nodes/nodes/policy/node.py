@@ -1,0 +1,332 @@
+"""`groot_policy`: decides when to infer, and when an answer may move the robot."""
+
+from __future__ import annotations
+
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+from xml.etree.ElementTree import Element
+
+from tt_policy_nodes.control.groups import action_groups
+from tt_policy_nodes.control.ranges import Finding
+from tt_policy_nodes.control.robot import Robot
+from tt_policy_nodes.control.robot_file import load_robot
+from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError
+from tt_policy_nodes.groot import Overlap
+from tt_policy_nodes.groot.embodiment import read_embodiment
+from tt_policy_nodes.messages.codec import SECOND, Message
+from tt_policy_nodes.nodes.diagnostics import Level, Recent
+from tt_policy_nodes.nodes.host import Host, Qos
+from tt_policy_nodes.nodes.parameters import Parameters
+from tt_policy_nodes.nodes.policy.checks import check_inputs, check_limits, check_state
+from tt_policy_nodes.nodes.policy.chunks import ACTION_CHUNK, Chunk, chunk_message
+from tt_policy_nodes.nodes.policy.description import Description
+from tt_policy_nodes.nodes.policy.inference import Request
+from tt_policy_nodes.nodes.policy.inputs import BrokenFrameError, Inputs
+from tt_policy_nodes.nodes.policy.motion import Motion
+from tt_policy_nodes.nodes.policy.pace import Pace
+from tt_policy_nodes.nodes.policy.parameters import PARAMETERS
+from tt_policy_nodes.nodes.policy.report import Report, Status
+from tt_policy_nodes.nodes.policy.views import Drawn, Views
+
+if TYPE_CHECKING:
+    from tt_policy_nodes.device import DeviceManager
+    from tt_policy_nodes.groot import GrootPolicy
+
+_FROZEN = "the policy is enabled"
+_NO_INSTRUCTION = "There is no instruction. Set the parameter 'instruction', or publish one on ~/instruction."
+
+
+class PolicyNode:
+    NAME = "groot_policy"
+    PARAMETERS = PARAMETERS
+
+    def __init__(
+        self, host: Host, parameters: Parameters, device: DeviceManager, policy: GrootPolicy | None = None
+    ) -> None:
+        """A `policy` that is already loaded takes the place of the `checkpoint` parameter."""
+        self._host, self._parameters, self._device = host, parameters, device
+        self.robot = robot = load_robot(parameters["robot"])
+        self.policy = policy or _load_policy(robot, parameters, device)
+        embodiment = self.policy.embodiment
+        if embodiment.rows < 2 and parameters["join"] != "stop_and_go":
+            raise ConfigError("Chunks of one row cannot be joined. Set join:=stop_and_go.")
+        self._groups = action_groups(robot, embodiment)
+        self._inputs = Inputs(host, robot, embodiment, self._groups, self._advance)
+        self._description = Description(host, robot, self._groups, self._on_description)
+        self._motion = Motion(host, robot, embodiment, self._groups, self._inputs, self._description)
+        self._pace = Pace(embodiment.rows, robot.fps, parameters["replan_interval"])
+        self._views = Views(host, embodiment.cameras, self._groups)
+        self._report = Report(host, self._inputs, self._views, self._figures)
+        self._chunks = host.publisher("~/action_chunk", ACTION_CHUNK, Qos(depth=10))
+
+        self.enabled = False
+        self._autostart = parameters["autostart"]  # until it has happened, or somebody has said otherwise
+        self._request: Request | None = None
+        self._observed: int | None = None  # the next observation must be later than this
+        self._last_time = 0
+        self._instruction = self._refused_instruction = ""
+        self._held = ""  # why the enabled robot does not move, or autostart cannot enable it
+        self._fault = ""  # what disabled the policy, or spoilt the last chunk
+        self._too_slow = False
+        self._sequence = self._holds = 0
+        self._latency, self._inference_time = Recent(), Recent()
+
+        self._set_instruction(parameters["instruction"])
+        host.subscribe("~/instruction", "std_msgs/msg/String", Qos("auto", 10), self._on_instruction)
+        host.set_bool_service("~/enable", self._on_enable)
+        host.on_parameters(lambda new, names: self._set_instruction(new["instruction"]))
+        host.on_clock_jump(self._on_clock_jump)
+        host.timer(1 / parameters["command_rate"], self._tick)
+        if unrouted := [group.name for group in self._groups if not group.action.route]:
+            host.log.info(f"No controller is named for {', '.join(unrouted)}: only ~/action_chunk carries them.")
+
+    def close(self) -> None:
+        self._disable(self._host.now())
+
+    # What comes in
+
+    def _tick(self) -> None:
+        obstacle = self._advance()
+        now = self._last_time
+        self._motion.outputs.tick(now)
+        self._report.update(self._status(obstacle), self._instruction, now)
+
+    def _on_enable(self, enable: bool) -> tuple[bool, str]:
+        self._advance(infer=False)
+        if not enable:
+            self._autostart, self._held = False, ""
+            self._disable(self._last_time)
+            return True, "Disabled."
+        return (True, "Already enabled.") if self.enabled else self._enable(self._last_time)
+
+    def _on_instruction(self, message: Message) -> None:
+        try:
+            self._set_instruction(message.data)
+        except InputError as error:
+            # Its sender hears of no refusal, and would not expect the robot to go on with the old task.
+            self._refused_instruction = f"The last instruction was refused: {error}"
+            raise
+
+    def _set_instruction(self, text: str) -> None:
+        if text.strip():
+            self.policy.check_instruction(text)
+        self._instruction, self._refused_instruction = text if text.strip() else "", ""
+
+    def _on_description(self, urdf: Element) -> None:
+        if self._motion.limits_differ(self._description.limits):
+            self._hold("The URDF's limits have changed.", self._host.now())
+        self._views.describe(urdf)
+
+    def _on_clock_jump(self) -> None:
+        self._hold("The clock went back.", self._last_time)
+        self._cancel_request()
+        self._inputs.clear()
+        self._pace.forget_time()
+        self._observed, self._last_time = None, self._host.now()
+
+    # Starting and stopping
+
+    def _enable(self, now: int) -> tuple[bool, str]:
+        findings = self._check(now)
+        if errors := [finding.text for finding in findings if finding.level == "error"]:
+            return False, f"Not enabled. {' '.join(errors)}"
+        warnings = [finding.text for finding in findings if finding.level == "warning"]
+        for warning in warnings:
+            self._host.log.warning(warning)
+        self._device.freeze(_FROZEN)
+        self.enabled, self._autostart, self._too_slow = True, False, False
+        self._held = self._fault = ""
+        self._pace.forget_time()
+        return True, " ".join(["Enabled.", *warnings])
+
+    def _check(self, now: int) -> list[Finding]:
+        ranges = list(check_state(self.robot, self.policy.embodiment, self._inputs, now))
+        if not self._parameters["check_state_range"]:
+            ranges = [replace(finding, level="warning") for finding in ranges if finding.level != "ok"]
+        unheard = self._motion.outputs.unheard()
+        return [
+            *check_inputs(self.robot, self._inputs, now),
+            *ranges,
+            *check_limits(self._groups, self._description, self._inputs, now),
+            *(Finding("warning", f"No controller listens on {topic}.") for topic in unheard),
+        ]
+
+    def _disable(self, reached: int) -> None:
+        if self.enabled:
+            self._motion.hold(reached, self._host.now())
+            self._motion.outputs.release()
+            self._cancel_request()
+            self._device.thaw(_FROZEN)
+            self.enabled, self._observed = False, reached
+
+    def _hold(self, cause: str, reached: int) -> None:
+        """Keep the robot where the motion had brought it at the time `reached`."""
+        if self._request:
+            self._request.may_command = False
+        if not self.enabled:
+            return
+        if self._motion.is_moving:
+            self._holds += 1
+            self._motion.hold(reached, self._host.now())
+            self._cancel_request()
+            self._observed = reached  # the next chunk skips no rows, so it must have seen the robot at rest
+        self._held = cause
+        if not self._parameters["auto_resume"]:
+            self._stop_for(cause, reached)
+        self._report.update(self._status(""), self._instruction, self._host.now())
+
+    def _stop_for(self, fault: str, reached: int) -> None:
+        """Unlike a hold, this lasts until somebody enables the policy again."""
+        if self.enabled or self._autostart or not self._fault:
+            self._fault = fault
+        self._disable(reached)
+        self._autostart = False
+
+    def _cancel_request(self) -> None:
+        if self._request:
+            self._request.cancelled = True
+
+    # Inference
+
+    def _advance(self, infer: bool = True) -> str:
+        """Bring the state up to now, and ask for a chunk if one is due. Gives what is missing for that."""
+        self._last_time = now = self._host.now()
+        obstacle = " ".join(self._inputs.problems(now)) or ("" if self._instruction else _NO_INSTRUCTION)
+        if cause := obstacle or self._overdue(now) or self._refused_instruction or self._cannot_command():
+            self._hold(cause, now)
+        elif self._motion.has_run_out(now):
+            self._on_chunk_end(now)
+        waits_for_rest = self._motion.is_moving and self._parameters["join"] == "stop_and_go"
+        if infer and not (obstacle or self._request or waits_for_rest):
+            self._ask(now, may_command=not cause)
+        return obstacle
+
+    def _cannot_command(self) -> str:
+        return (self._description.problem or self._motion.outputs.problem()) if self.enabled else ""
+
+    def _overdue(self, now: int) -> str:
+        limit = self._parameters["inference_timeout"]
+        if self._request and now - self._request.asked > limit * SECOND:
+            return f"Inference has missed its deadline of {limit:g} s (inference_timeout)."
+        return ""
+
+    def _on_chunk_end(self, now: int) -> None:
+        if self._parameters["join"] == "stop_and_go":
+            self._motion.finish(now)
+            self._observed = now
+            self._pace.forget_time()
+            return
+        self._too_slow = True
+        waited = now - self._request.asked if self._request else 0
+        self._hold(self._missed_deadline(max(waited, self._pace.delay)), now)
+
+    def _missed_deadline(self, delay: int) -> str:
+        return (
+            f"Missed the deadline: the next chunk is not ready when the last runs out. Inference takes at least "
+            f"{delay / 1e6:.0f} ms, and twice that plus the cameras' delay must fit into a chunk's "
+            f"{self._pace.horizon / 1e6:.0f} ms. Use a faster back end, or join:=stop_and_go."
+        )
+
+    def _ask(self, now: int, may_command: bool) -> None:
+        timeline = self._motion.timeline
+        if not self._pace.is_due(now, timeline.end) or (observation := self._inputs.observe(self._observed)) is None:
+            return
+        if self._autostart:
+            enabled, reply = self._enable(now)
+            self._held = "" if enabled else reply
+        overlap = None
+        # In a dry run the robot has not followed the last chunk, so there is nothing to continue.
+        continues = self._motion.is_moving and self._parameters["join"] == "rtc" and not self._parameters["dry_run"]
+        if continues and (rows := self._pace.overlap(now, observation.time, timeline.origin)):
+            overlap = Overlap(elapsed=rows[0], frozen=rows[1], rate=self._parameters["rtc_ramp_rate"])
+        request = Request(
+            now, observation, self._instruction, overlap, self._views.wanted(), may_command and self.enabled
+        )
+        self._request, self._observed = request, observation.time
+        self._pace.asked(now)
+        work = partial(request.run, self.policy, self._groups, self._device.has_values)
+        self._host.infer(work, partial(self._on_answer, request))
+
+    def _on_answer(self, request: Request, answer: Future[tuple[Chunk, Drawn]]) -> None:
+        self._advance(infer=False)  # a stop that is due must come before the answer is used
+        self._request, now = None, self._last_time
+        try:
+            chunk, drawn = answer.result()
+        except BrokenFrameError as error:
+            self._inputs.discard(error)
+            self._pace.forget_time()
+        except PolicyNodesError as error:
+            self._stop_for(f"A chunk was dropped. {error}", now)
+        else:
+            self._inference_time.add(chunk.inference_time * 1e3)
+            self._pace.answered(max(now - request.asked, 0))
+            if self._device.has_values and not request.cancelled:
+                self._use(request, chunk, now)
+                for publisher, data in drawn:
+                    publisher.send(data)
+        self._advance()
+
+    def _use(self, request: Request, chunk: Chunk, now: int) -> None:
+        age, delay = now - chunk.observed, now - request.asked
+        if request.may_command:
+            if self._motion.is_moving:
+                self._motion.join(chunk, now)
+            elif self._too_slow and not self._pace.keeps_up(age, delay):
+                self._held = self._missed_deadline(delay)  # moving now would be stop-and-go, which nobody asked for
+            else:
+                self._too_slow, self._held = False, self._motion.start(chunk, now)
+        self._chunks.publish(chunk_message(chunk, self._groups, self.robot.fps, self._sequence))
+        self._sequence += 1
+        self._latency.add(age / 1e6)
+
+    # What is told
+
+    def _status(self, obstacle: str) -> Status:
+        if self._fault:
+            return Status(Level.ERROR, "stopped", f"Stopped until enabled again. {self._fault}")
+        if self.enabled and self._held:
+            return Status(Level.ERROR, "holding", f"Holding. {self._held}")
+        if obstacle:
+            return Status(Level.WARN, "waiting", f"Waiting. {obstacle}")
+        if problem := self._held or self._overdue(self._last_time) or self._refused_instruction:
+            return Status(Level.ERROR, "disabled", problem)
+        if not self._device.has_values:
+            return Status(Level.WARN, "mock", "The mock card gives no values, so no chunk or command is published.")
+        if not self.enabled:
+            return Status(Level.OK, "disabled", "Disabled: chunks only. Call ~/enable to move the robot.")
+        if self._parameters["dry_run"]:
+            return Status(Level.OK, "dry_run", "Dry run: no command is sent.")
+        return Status(Level.OK, "running", "Running.")
+
+    def _figures(self) -> dict[str, object]:
+        return {
+            "backend": self._device.backend,
+            "join": self._parameters["join"],
+            "chunks": self._sequence,
+            "holds": self._holds,
+            **self._inference_time.summary("inference_ms"),
+            **self._latency.summary("latency_ms"),
+            **self._motion.figures(),
+        }
+
+
+def _load_policy(robot: Robot, parameters: Parameters, device: DeviceManager) -> GrootPolicy:
+    from tt_policy_nodes.groot import GrootPolicy  # imports torch
+
+    checkpoint = parameters["checkpoint"]
+    if not checkpoint:
+        raise ConfigError("No checkpoint is named. Set 'checkpoint' to its folder or hub name.")
+    action_groups(robot, read_embodiment(checkpoint, robot.embodiment, robot.data_config))  # before the slow part
+    return GrootPolicy.load(
+        checkpoint,
+        device,
+        embodiment=robot.embodiment,
+        camera_sizes=robot.camera_sizes,
+        data_config=robot.data_config,
+        tokenizer=parameters["tokenizer"] or None,
+        max_instruction_tokens=robot.max_instruction_tokens,
+        letterbox=robot.letterbox,
+        seed=parameters.seed,
+    )
