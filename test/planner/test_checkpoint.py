@@ -1,0 +1,138 @@
+import json
+import os
+import pathlib
+from contextlib import suppress
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support.autoware import ARGUMENTS, small_arguments, small_weights, write_small_model
+from support.paths import oracle
+from tt_policy_nodes.errors import CheckpointError
+from tt_policy_nodes.planner.checkpoint import read_checkpoint, tensor_shapes
+from tt_policy_nodes.planner.config import parse_config, read_config
+
+WEIGHTS = small_weights(small_arguments())
+BIAS = "encoder.pos_emb.bias"
+
+
+def saved(folder, content, **changes):
+    (folder / "args.json").write_text(json.dumps(small_arguments(**changes)))
+    torch.save(content, folder / "latest.pth")
+    return folder
+
+
+def state(prefix="", **changes):
+    tensors = {**WEIGHTS, **changes}
+    return {prefix + name: torch.from_numpy(tensor) for name, tensor in tensors.items() if tensor is not None}
+
+
+def test_the_shapes_are_those_of_upstreams_state_dict():
+    manifest = json.loads(oracle("planner/manifest.json").read_text())
+    assert tensor_shapes(read_config(ARGUMENTS)) == {name: tuple(entry["shape"]) for name, entry in manifest.items()}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"model": state("module."), "ema_state_dict": {}, "loss": np.float64(0.5), "epoch": 3},
+        {"ema_state_dict": state()},
+        state(),
+    ],
+    ids=["trainer", "averaged", "bare"],
+)
+def test_a_pth_file_is_read_as_people_save_it(tmp_path, content):
+    config, tensors = read_checkpoint(saved(tmp_path, content))
+    assert not config.later_revision
+    np.testing.assert_equal(tensors, WEIGHTS)
+    assert read_checkpoint(tmp_path, later_revision=True)[0].later_revision
+
+
+def test_pickled_code_is_not_run(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return pathlib.Path.touch, (tmp_path / "ran",)
+
+    with pytest.raises(CheckpointError, match="could run code"):
+        read_checkpoint(saved(tmp_path, {"model": state(), "extra": Touch()}))
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({BIAS: np.zeros(3, np.float32)}, rf"{BIAS} has shape \[3\], not \[64\]"),
+        ({BIAS: None}, f"missing, first {BIAS}"),
+        ({BIAS: np.full(64, np.nan, np.float32)}, "not finite"),
+        ({"decoder.dit.blocks.1.norm1.bias": np.zeros(64, np.float32)}, "not part of the model"),
+    ],
+)
+def test_weights_that_do_not_fit_are_named(tmp_path, changes, message):
+    with pytest.raises(CheckpointError, match=message):
+        read_checkpoint(saved(tmp_path, {"model": state(**changes)}))
+
+
+def test_missing_and_damaged_files_are_named(tmp_path):
+    folder = write_small_model(tmp_path / "v5.0")
+    os.truncate(folder / "best_model.pth", 5000)
+    with pytest.raises(CheckpointError, match=r"best_model\.pth is damaged"):
+        read_checkpoint(folder)
+    (folder / "best_model.pth").rename(folder / "diffusion_planner_encoder.onnx")
+    with pytest.raises(CheckpointError, match=r"lacks diffusion_planner_decoder\.onnx"):
+        read_checkpoint(folder)
+    (folder / "args.json").rename(folder / "diffusion_planner.param.json")
+    with pytest.raises(CheckpointError, match=r"one of its subfolders: v5\.0"):
+        read_checkpoint(tmp_path)
+
+
+def test_a_hub_name_is_downloaded_at_its_tag(tmp_path, monkeypatch):
+    asked = []
+
+    def download(name, revision, allow_patterns):
+        asked.append((name, revision))
+        return write_small_model(tmp_path)
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    np.testing.assert_equal(read_checkpoint("AutowareFoundation/diffusion_planner@v5.0")[1], WEIGHTS)
+    assert asked == [("AutowareFoundation/diffusion_planner", "v5.0")]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"major_version": 3}, "v4.0 or v5.0"),
+        ({"diffusion_model_type": "score"}, "only 'x_start'"),
+        ({"use_velocity_representation": True}, "use_velocity_representation"),
+        ({"agent_num": 32}, "predicted_neighbor_num"),
+        ({"num_heads": 7}, "multiple of num_heads"),
+        ({"lane_num": 1e9}, "lane_num must be a whole number"),
+        ({"state_normalizer": {"mean": [0] * 4, "std": [1, 1, 0, 1]}}, "std above zero"),
+        ({"observation_normalizer": {}}, "observation_normalizer.ego_agent_past"),
+    ],
+)
+def test_other_networks_are_refused(changes, message):
+    with pytest.raises(CheckpointError, match=message):
+        parse_config(small_arguments(**changes))
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.sampled_from(["mean", "std", "lanes"]), inner),
+    max_leaves=10,
+)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(
+    st.sampled_from(
+        ["major_version", "agent_num", "time_len", "use_ego_history", "state_normalizer", "observation_normalizer"]
+    ),
+    JSON,
+)
+def test_any_json_value_gives_a_usable_configuration_or_our_error(key, value):
+    with suppress(CheckpointError):
+        config = parse_config(small_arguments(**{key: value}))
+        assert config.state_std.shape == (config.agent_num + 1, 1, 4) and config.time_len == 31
