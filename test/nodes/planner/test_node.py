@@ -1,0 +1,367 @@
+"""When the node plans, what it feeds the network, and what it says when it cannot."""
+
+import math
+
+import numpy as np
+import pytest
+
+from support import autoware as aw
+from support.autoware import NODE, Drive, ahead, at
+from support.paths import oracle, shared
+from tt_policy_nodes.device import DeviceManager
+from tt_policy_nodes.errors import CheckpointError, DeviceError, InputError
+from tt_policy_nodes.messages.autoware import TRACKED_OBJECTS
+from tt_policy_nodes.messages.codec import SECOND
+from tt_policy_nodes.planner import Guidance
+from tt_policy_nodes.planner.map_osm import read_osm
+from tt_policy_nodes.planner.road import Road
+
+OK, WARN, ERROR = 0, 1, 2
+NAN_POSE, ZERO_QUATERNION = at(math.nan, 0), [10, 0, 0, 0, 0, 0, 0]
+
+
+def plans(drive):
+    return len(drive.all("output/trajectories"))
+
+
+def ego_x(drive):
+    return drive.scene["ego_agent_past"][:, 0].round(4).tolist()
+
+
+def test_a_good_tick_reports_what_the_model_saw(tmp_path):
+    drive = Drive(tmp_path)
+    drive.objects = [aw.tracked(1, at(20, 0))]
+    drive.tick()
+    status = drive.status
+    assert (status.name, status.level) == ("diffusion_planner_node: inference_status", OK)
+    counts = [vars(status)[f"valid_{name}_count"] for name in ("lane", "route", "polygon", "line_string", "neighbor")]
+    assert counts == ["3", "3", "0", "3", "1"]
+
+
+def test_while_waiting_the_missing_topics_are_named(tmp_path):
+    drive = Drive(tmp_path, {"map_path": None})
+    drive.tick(acceleration=None, tracked_objects=None)
+    assert (drive.status.text, drive.status.cause) == ("Map data not loaded", f"Waiting for {NODE}/input/vector_map.")
+
+    drive.set({"map_path": str(tmp_path / "road.osm")})
+    drive.tick(acceleration=None, tracked_objects=None)
+    assert (drive.status.level, drive.status.text) == (WARN, "No input data available for inference")
+    assert drive.status.cause == f"Waiting for {NODE}/input/tracked_objects, {NODE}/input/acceleration."
+
+    drive.set({"ignore_neighbors": True})
+    drive.tick(tracked_objects=None)
+    assert plans(drive) == 1
+
+
+@pytest.mark.parametrize(
+    ("topic", "build", "cause"),
+    [
+        ("odometry", lambda time: aw.odometry(time, NAN_POSE), "pose is not finite"),
+        ("odometry", lambda time: aw.odometry(time, ZERO_QUATERNION), "quaternion that is zero"),
+        ("odometry", lambda time: aw.odometry(time, at(1e200, 0)), "from the map's origin"),
+        ("odometry", lambda time: aw.odometry(time, at(10, 0), (math.inf, 0)), "twist is not finite"),
+        ("acceleration", lambda time: aw.acceleration(time, math.nan), "acceleration is not finite"),
+        ("tracked_objects", lambda time: aw.objects(time, [aw.tracked(0xAB, NAN_POSE)]), "00ab is not finite"),
+        ("tracked_objects", lambda time: aw.objects(time, [aw.tracked(1, ZERO_QUATERNION)]), "quaternion"),
+        ("tracked_objects", lambda time: aw.objects(time, [aw.tracked(1, at(1, 1), size=(1e30, 1))]), "size of object"),
+        ("route", lambda time: aw.route([1], ZERO_QUATERNION), "goal pose has a quaternion"),
+    ],
+)
+def test_invalid_input_is_named_and_leaves_no_trace(tmp_path, topic, build, cause):
+    drive = Drive(tmp_path)
+    drive.tick(**{topic: build(drive.next_time)})
+    assert (drive.status.level, drive.status.text, plans(drive)) == (WARN, "Input data contains invalid values", 0)
+    assert topic in drive.status.cause and cause in drive.status.cause
+
+    drive.tick(route=aw.route([1], at(50, 0)))
+    assert (drive.status.level, plans(drive)) == (OK, 1)
+    assert all(np.isfinite(tensor).all() for tensor in drive.scene.values())
+
+
+def test_a_message_that_cannot_be_decoded_is_named(tmp_path):
+    drive = Drive(tmp_path)
+    drive.world.deliver(f"{NODE}/input/tracked_objects", TRACKED_OBJECTS, b"\0\1\0\0\1\2")
+    drive.tick(tracked_objects=None)
+    assert "tracked_objects: 6 bytes are not a valid" in drive.status.cause
+
+
+@pytest.mark.parametrize(("topic", "planned"), [("odometry", 6), ("tracked_objects", 11)])
+def test_planning_stops_when_an_input_grows_old(tmp_path, topic, planned):
+    drive = Drive(tmp_path)
+    drive.tick()
+    drive.tick(15, **{topic: None})
+    assert (plans(drive), drive.status.text) == (planned, "Input data is too old")
+    assert f"{topic} is 1.50 s old" in drive.status.cause
+
+    drive.set({"odometry_timeout_seconds": 0, "objects_timeout_seconds": 0})
+    drive.tick(**{topic: None})
+    assert plans(drive) == planned + 1
+
+
+@pytest.mark.parametrize("offset", [-1000 * SECOND, 1000 * SECOND])
+def test_stamps_from_another_clock_point_to_use_sim_time(tmp_path, offset):
+    drive = Drive(tmp_path)
+    drive.tick(odometry=aw.odometry(drive.next_time + offset, at(10, 0)))
+    assert "use_sim_time" in drive.status.cause and not plans(drive)
+
+
+def test_input_in_another_frame_is_pointed_out(tmp_path):
+    drive = Drive(tmp_path)
+    drive.tick(odometry=aw.odometry(drive.next_time, at(10, 0), frame="odom"))
+    assert drive.status.level == WARN and "'odom'" in drive.status.cause
+
+
+@pytest.mark.parametrize("seconds", [-60, 60])
+def test_a_clock_jump_clears_the_histories_and_the_held_turn(tmp_path, seconds):
+    drive = Drive(tmp_path, {"turn_indicator_hold_duration": 100.0})
+    drive.objects, drive.planner.logits = [aw.tracked(1, at(20, 0))], [0, 0, 9, 0, 0]
+    drive.tick(31)
+    drive.world.jump(drive.world.time + seconds * SECOND)
+    drive.pose, drive.objects, drive.planner.logits = at(30, 0), [aw.tracked(1, at(35, 0))], [0, 9, 0, 0, 0]
+    drive.tick()
+    assert ego_x(drive) == [0] * 31
+    assert drive.scene["neighbor_agents_past"][0, :, 0].tolist() == [5] * 31
+    assert drive.last("output/turn_indicators").command == 1
+
+
+def test_a_plan_from_before_a_jump_back_is_not_published(tmp_path):
+    drive = Drive(tmp_path, latency=0.05)
+    drive.tick()
+    drive.world.jump(drive.world.time - 60 * SECOND)
+    drive.tick()
+    assert plans(drive) == 0
+    drive.tick()
+    assert plans(drive) == 1
+
+
+def test_a_slow_back_end_skips_plans_but_not_history(tmp_path):
+    drive = Drive(tmp_path, latency=1.45)
+    for x in range(31):
+        drive.pose = at(x, 0)
+        drive.tick()
+    assert ego_x(drive) == list(range(-30, 1))
+    assert (plans(drive), drive.status.skipped_ticks) == (2, "28")
+    assert "Inference is late" in [status.message for status in drive.world.statuses()]
+
+
+def test_unknown_lanelets_of_a_route_are_skipped_and_named(tmp_path):
+    drive = Drive(tmp_path)
+    drive.tick(route=aw.route([1, 77, 2], at(100, 0)))
+    assert (plans(drive), drive.status.level, drive.status.valid_route_count) == (1, WARN, "2")
+    assert "skipped: 77" in drive.status.cause
+
+    for lanelets, cause in (([77, 78], "lane of the map: 77, 78"), ([], "route is empty")):
+        drive.tick(route=aw.route(lanelets, at(100, 0)))
+        assert (plans(drive), drive.status.text) == (1, "Route is not on the map")
+        assert cause in drive.status.cause
+
+
+def test_a_route_out_of_range_is_pointed_out(tmp_path):
+    drive = Drive(tmp_path)
+    drive.tick(route=aw.route([6], at(300, 0)))
+    assert "No lane of the route is within 100 m" in drive.status.cause
+
+
+def test_a_cut_off_map_is_named_and_a_whole_one_replaces_the_old(tmp_path):
+    whole = oracle("planner/map.bin").read_bytes()
+    drive = Drive(tmp_path, {"map_path": None})
+    drive.pose = at(81230, 49875, z=40)
+    drive.tick(vector_map=aw.map_message(whole[:50_000]), route=aw.route([1073, 1092], drive.pose))
+    assert drive.status.text == "Map data not loaded" and "cut off" in drive.status.cause
+
+    drive.tick(vector_map=aw.map_message(whole))
+    assert drive.status.level == OK
+    limit = drive.scene["lanes_speed_limit"].max()
+
+    drive.tick(vector_map=aw.map_message(whole[:50_000]))
+    assert plans(drive) == 2 and "The earlier map stays in use" in drive.status.cause
+
+    renamed = whole.replace(b"speed_limit", b"speed_limi_")
+    drive.tick(vector_map=aw.map_message(renamed))
+    assert (drive.status.level, drive.scene["lanes_speed_limit"].max()) == (OK, 0) and limit > 0
+
+
+def test_of_a_thousand_objects_the_nearest_are_used(tmp_path):
+    drive = Drive(tmp_path)
+    drive.objects = [aw.tracked(number, at(10, 1000 - number)) for number in range(1000)]
+    drive.tick()
+    assert drive.scene["neighbor_agents_past"][:, -1, 1].tolist() == list(range(1, 321))
+    assert len(drive.last("output/predicted_objects").objects) == 320
+
+
+def test_objects_that_share_an_id_are_both_used(tmp_path):
+    drive = Drive(tmp_path)
+    drive.objects = [aw.tracked(0, at(20, 0)), aw.tracked(0, at(30, 0))]
+    drive.tick(2)
+    assert drive.scene["neighbor_agents_past"][:2, 0, 0].tolist() == [10, 20]
+
+
+@pytest.mark.parametrize(
+    ("parameters", "kept"),
+    [
+        ({}, [1, 2, 3, 4]),
+        ({"ignore_unknown_neighbors": True}, [1, 3, 4]),
+        ({"ignore_unknown_neighbors": True, "object_motion_resampling.enable": False}, [1, 3, 4]),
+        ({"ignore_unknown_neighbors": True, "object_motion_resampling.enable": True}, [1]),
+        ({"object_motion_resampling.enable": False}, [1]),
+        ({"ignore_neighbors": True}, []),
+    ],
+)
+def test_objects_are_filtered_as_in_the_version_that_the_parameters_come_from(tmp_path, parameters, kept):
+    drive = Drive(tmp_path, parameters)
+    drive.objects = [
+        aw.tracked(1, at(11, 0), labels=[(0, 0.2), (5, 0.8)]),
+        aw.tracked(2, at(12, 0), labels=[]),
+        aw.tracked(3, at(13, 0), labels=[(8, 1.0)]),
+        aw.tracked(4, at(14, 0), shape=2),
+    ]
+    drive.tick()
+    assert [item.object_id.uuid[-1] for item in drive.last("output/predicted_objects").objects] == kept
+
+
+def test_resampling_brings_late_objects_to_the_odometrys_instant(tmp_path):
+    drive = Drive(tmp_path, {"object_motion_resampling.enable": True})
+    drive.tick(tracked_objects=aw.objects(drive.next_time - 80_000_000, [aw.tracked(1, at(20, 0), (10, 0))]))
+    assert drive.scene["neighbor_agents_past"][0, -3:, 0] == pytest.approx([8.8, 9.8, 10.8])
+
+
+def test_shift_x_plans_for_the_middle_and_gives_base_link(tmp_path):
+    drive = Drive(tmp_path, {"shift_x": True, "wheel_base": 3.0, "front_overhang": 1.5, "rear_overhang": 0.5})
+    drive.tick()
+    assert drive.scene["goal_pose"][0] == 290 - 10 - 2
+    first = drive.last("output/trajectory").points[0]
+    assert (first.pose.position.x, first.longitudinal_velocity_mps) == pytest.approx((10.5, 5))
+
+
+def test_the_delay_prefix_is_the_previous_plan_seen_from_the_new_pose(tmp_path):
+    drive = Drive(tmp_path, {"delay_step": 2})
+    drive.tick()
+    assert not drive.scene["sampled_trajectories"].any()
+
+    drive.pose = at(11, 1, math.pi / 2)
+    drive.tick()
+    start = drive.scene["sampled_trajectories"]
+    expected = [[(-1 - 10) / 20, y / 20, 0, -1] for y in (0.5, 0, -0.5)]
+    np.testing.assert_allclose(start[0, 0, :3], expected, atol=1e-6)
+    assert not start[0, 0, 3:].any() and not start[0, 1:].any()
+
+
+def test_noise_follows_each_temperature_and_the_seed(tmp_path):
+    def run(seed):
+        drive = Drive(tmp_path, {"batch_size": 2, "temperature": [0.0, 0.5], "seed": seed})
+        drive.objects = [aw.tracked(1, at(20, 0))]
+        drive.tick(2)
+        generator = drive.last("output/trajectories").generator_info[0].generator_id.uuid.tolist()
+        return np.array([scene["sampled_trajectories"][:, :2, 1:] for scene in drive.planner.scenes]), generator
+
+    (starts, generator), (again, same_generator), (other, other_generator) = run(1), run(1), run(2)
+    assert not starts[:, 0].any() and starts[:, 1].std() == pytest.approx(0.5, abs=0.05)
+    assert (starts[0, 1] != starts[1, 1]).all() and (starts[:, 1] != other[:, 1]).all()
+    assert (starts == again).all() and generator == same_generator != other_generator
+
+
+def test_services_switch_guidance_without_a_new_load(tmp_path):
+    drive = Drive(tmp_path, {"guidance.stop_guidance.stop_acceleration_mps2": 2.0})
+    drive.velocity = (3.0, 4.0)
+    drive.tick()
+    for term in ("start", "stop", "centerline"):
+        reply = drive.world.call(f"{NODE}/service/set_{term}_guidance_enabled", True)
+        assert reply == (True, f"{term.capitalize()} guidance enabled")
+    drive.tick()
+    assert drive.world.call(f"{NODE}/service/set_start_guidance_enabled", False) == (True, "Start guidance disabled")
+    drive.set({"guidance.stop_guidance.stop_acceleration_mps2": 0.0})
+    drive.tick()
+    assert drive.planner.guidances == [Guidance(), Guidance(10, 30, 6.25, 2), Guidance(centerline_from=2)]
+    assert len(drive.planner.loads) == 1
+
+
+def test_a_single_step_model_refuses_guidance_and_reports_no_steps(tmp_path):
+    drive = Drive(tmp_path, {"model.type": "single_step", "model.multi_step_model.dpm_solver_steps": 4})
+    success, message = drive.world.call(f"{NODE}/service/set_stop_guidance_enabled", True)
+    drive.tick()
+    assert not success and "multi_step" in message
+    assert (drive.planner.loads[0]["steps"], plans(drive), drive.all("debug/denoising_steps")) == (10, 1, [])
+
+
+@pytest.mark.parametrize("fault", ["ego", "logits", "error"])
+def test_a_plan_that_is_not_finite_is_never_published(tmp_path, fault):
+    drive = Drive(tmp_path)
+    good = getattr(drive.planner, fault)
+    bad = {"ego": ahead([5] * 79 + [math.nan]), "logits": [math.inf] * 5, "error": InputError("It is not finite.")}
+    setattr(drive.planner, fault, bad[fault])
+    drive.tick()
+    assert drive.status.level == ERROR and "not finite" in drive.status.text
+    assert not any(drive.all(f"output/{topic}") for topic in ("trajectory", "trajectories", "turn_indicators"))
+
+    setattr(drive.planner, fault, good)
+    drive.tick()
+    assert plans(drive) == 1
+
+
+def test_a_failing_device_ends_the_node(tmp_path):
+    drive = Drive(tmp_path)
+    drive.planner.error = DeviceError("The card hangs.")
+    with pytest.raises(DeviceError):
+        drive.tick()
+    assert (drive.status.level, drive.status.text) == (ERROR, "The card hangs.")
+
+
+def test_the_mock_card_gives_timings_and_no_plan(tmp_path):
+    drive = Drive(tmp_path, has_values=False)
+    drive.tick()
+    assert (plans(drive), len(drive.all("debug/inference_time_ms")), drive.status.level) == (0, 1, WARN)
+    assert not drive.all("output/trajectory") and not drive.all("output/turn_indicators")
+
+
+def test_a_refused_change_leaves_all_as_it_was(tmp_path):
+    drive = Drive(tmp_path)
+    drive.planner.error = CheckpointError("No such model.")
+    changes = {"batch_size": 2, "temperature": [0, 0], "line_string_max_step_m": 1.0, "shift_x": True}
+    assert drive.set(changes) == (False, "No such model.")
+    drive.planner.error = None
+    drive.tick()
+    assert (len(drive.scene["sampled_trajectories"]), drive.status.valid_line_string_count) == (1, "3")
+
+    assert drive.set(changes) == (True, "")
+    drive.tick()
+    assert (len(drive.scene["sampled_trajectories"]), drive.status.valid_line_string_count) == (2, "7")
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return str(aw.write_small_model(tmp_path_factory.mktemp("model")))
+
+
+@pytest.mark.parametrize(
+    "name", ["crossing_mgrs", "intersection", "latlon_only", "overlap", "road_shoulder", "straight_2km"]
+)
+def test_real_maps_give_plans_along_a_route(tmp_path, model, name):
+    path = shared(f"data/maps/{name}.osm")
+    lanes = aw.lanes_in_a_row(Road(read_osm(path)))
+    with DeviceManager("torch") as device:
+        drive = Drive(tmp_path, {"map_path": str(path), "model.base_model_directory": model}, device=device)
+        drive.send("route", aw.route([lane.id for lane in lanes], aw.start_of(lanes[-1])))
+        for lane in lanes[:3]:
+            drive.pose = aw.start_of(lane)
+            drive.tick()
+            assert drive.status.level == OK and int(drive.status.valid_route_count) > 0
+    assert [len(trajectory.points) for trajectory in drive.all("output/trajectory")] == [80] * 3
+
+
+def test_the_network_changes_its_batch_steps_and_version_while_the_node_runs(tmp_path, model):
+    version_4 = aw.write_small_model(tmp_path / "v4.0", major_version=4, agent_num=32, predicted_neighbor_num=32)
+    with DeviceManager("torch") as device:
+        drive = Drive(tmp_path, {"model.base_model_directory": model}, device=device)
+        drive.objects = [aw.tracked(number, at(20 + number, 3)) for number in range(40)]
+        drive.tick()
+        assert drive.status.valid_neighbor_count == "40"
+
+        changes = {"batch_size": 2, "temperature": [0, 1], "model.multi_step_model.dpm_solver_steps": 3}
+        assert drive.set({**changes, "model.base_model_directory": str(version_4)}) == (True, "")
+        drive.world.call(f"{NODE}/service/set_centerline_guidance_enabled", True)
+        drive.tick()
+    assert drive.status.valid_neighbor_count == "32"
+    assert [axis.size for axis in drive.last("debug/denoising_steps").layout.dim] == [4, 2, 81, 4]
+    assert drive.last("debug/guidance_status").data.count("centerline") == 2
+    first, second = drive.last("output/trajectories").candidate_trajectories
+    assert first.points != second.points
