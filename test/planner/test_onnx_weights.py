@@ -57,7 +57,7 @@ def after_layout(layout, weights):
         node = nodes.setdefault(entry["node"] or entry["name"], {**entry, "inputs": ["x", "x", "x"]})
         node["inputs"][entry["input"]] = graph.constant(stored.reshape(entry["shape"]), entry["name"])
         if entry["op"] == "Add":
-            biases[entry["tensor"], *entry.get("rows", ())] = node
+            biases[entry["tensor"], str(entry.get("rows"))] = node
     for node in nodes.values():
         if node["op"] == "MatMul":
             outputs = [graph.add("MatMul", node["inputs"][:2])]
@@ -65,7 +65,7 @@ def after_layout(layout, weights):
                 product, outputs = outputs, [f"part{index}" for index in range(len(node["parts"]))]
                 graph.add("Split", product, outputs, axis=-1)
             for part, output in zip(node.get("parts", [node]), outputs, strict=True):
-                add = biases[part["tensor"].removesuffix("weight") + "bias", *part.get("rows", ())]
+                add = biases[part["tensor"].removesuffix("weight") + "bias", str(part.get("rows"))]
                 add["inputs"][1 - add["input"]] = output
     for node in nodes.values():
         if node["op"] != "MatMul":
