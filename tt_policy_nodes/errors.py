@@ -32,3 +32,8 @@ def choices(wrong: object, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(str(wrong).lower(), names, n=1)
     guess = f"Did you mean '{nearest[0]}'? " if nearest else ""
     return f"{guess}Known: {', '.join(names) or 'none'}."
+
+
+def gist(error: Exception) -> str:
+    """A library's message on one line, without the C++ backtrace that ttnn appends."""
+    return " ".join(str(error).split("backtrace:")[0].split())

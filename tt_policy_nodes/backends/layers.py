@@ -68,29 +68,26 @@ class Weights:
 
 
 class Stream:
-    """A residual stream. An update waits for the next norm, so that a back end can do both in one pass."""
+    """A residual stream. Updates wait for the next norm, so that a back end can add and normalise in one pass."""
 
     def __init__(self, ops: Ops, x: Tensor) -> None:
-        self._ops, self._x = ops, x
-        self._waiting: tuple[Tensor, Tensor | None] | None = None
+        self._ops, self._terms = ops, [x]
+        self._gate: Tensor | None = None  # of the last term
 
     def add(self, update: Tensor, gate: Tensor | None = None) -> None:
-        self.total()
-        self._waiting = update, gate
+        if self._gate is not None:
+            self.total()
+        self._terms.append(update)
+        self._gate = gate
 
     def normed(self, norm: Norm) -> Tensor:
-        if self._waiting is None:
-            return self._ops.norm(self._x, norm)
-        self._x, y = self._ops.add_norm(self._x, *self._waiting, norm)
-        self._waiting = None
+        self._terms, y = self._ops.add_norm(self._terms, self._gate, norm)
+        self._gate = None
         return y
 
     def total(self) -> Tensor:
-        if self._waiting is not None:
-            update, gate = self._waiting
-            self._x = self._ops.add(self._x, update) if gate is None else self._ops.multiply_add(self._x, update, gate)
-            self._waiting = None
-        return self._x
+        self._terms, self._gate = [self._ops.total(self._terms, self._gate)], None
+        return self._terms[0]
 
 
 class Mlp:

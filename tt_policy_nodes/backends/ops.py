@@ -11,6 +11,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Literal, TypeAlias
 
 import torch
@@ -115,10 +116,16 @@ class Ops(ABC):
     @abstractmethod
     def norm(self, x: Tensor, norm: Norm) -> Tensor: ...
 
-    def add_norm(self, x: Tensor, update: Tensor, gate: Tensor | None, norm: Norm) -> tuple[Tensor, Tensor]:
-        """`x + gate * update` and its norm. The gate is one row."""
-        total = self.add(x, update) if gate is None else self.multiply_add(x, update, gate)
-        return total, self.norm(total, norm)
+    def total(self, terms: Sequence[Tensor], gate: Tensor | None = None) -> Tensor:
+        """The sum of the terms, the last of them times the row `gate`."""
+        if gate is not None:
+            return self.multiply_add(self.total(terms[:-1]), terms[-1], gate)
+        return reduce(self.add, terms)
+
+    def add_norm(self, terms: Sequence[Tensor], gate: Tensor | None, norm: Norm) -> tuple[list[Tensor], Tensor]:
+        """Terms that add up to `total(terms, gate)`, as few as came free, and the norm of that sum."""
+        total = self.total(terms, gate)
+        return [total], self.norm(total, norm)
 
     def mix_rows(self, x: Tensor, groups: int, first: Linear, second: Linear) -> Tensor:
         """Two linears along the rows of each group instead of along its columns."""
@@ -174,8 +181,8 @@ class Ops(ABC):
     def sqrt(self, x: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def reduce(self, name: Literal["sum", "min"], x: Tensor) -> Tensor:
-        """Over each row, giving one column."""
+    def fold_rows(self, name: Literal["sum", "min"], x: Tensor) -> Tensor:
+        """The sum or the least of each row, as one column."""
 
     @abstractmethod
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:

@@ -96,7 +96,7 @@ class TorchOps(Ops):
     def sqrt(self, x: Tensor) -> Tensor:
         return x.sqrt()
 
-    def reduce(self, name: Literal["sum", "min"], x: Tensor) -> Tensor:
+    def fold_rows(self, name: Literal["sum", "min"], x: Tensor) -> Tensor:
         return x.sum(1, keepdim=True) if name == "sum" else x.amin(1, keepdim=True)
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:

@@ -38,9 +38,16 @@ def write_groot(folder: Path) -> None:
     reach = np.linspace(2.0, 20.0, ROWS)[:, None].repeat(5, axis=1)
     files = {
         "config.json": {
-            "model_type": "Gr00tN1d7", "select_layer": 2, "action_horizon": ROWS, "max_seq_len": 64,
-            "max_state_dim": 32, "max_action_dim": 32, "max_num_embodiments": 1,
-            "backbone_embedding_dim": 64, "hidden_size": 64, "input_embedding_dim": 96,
+            "model_type": "Gr00tN1d7",
+            "select_layer": 2,
+            "action_horizon": ROWS,
+            "max_seq_len": 64,
+            "max_state_dim": 32,
+            "max_action_dim": 32,
+            "max_num_embodiments": 1,
+            "backbone_embedding_dim": 64,
+            "hidden_size": 64,
+            "input_embedding_dim": 96,
             "diffusion_model_cfg": {**transformer(4, 48), "interleave_self_attention": True},
             "vl_self_attention_cfg": transformer(1, 32),
         },
@@ -53,7 +60,8 @@ def write_groot(folder: Path) -> None:
         },
         "processor_config.json": {
             "processor_kwargs": {
-                "use_albumentations": True, "use_relative_action": True,
+                "use_albumentations": True,
+                "use_relative_action": True,
                 "modality_configs": {
                     "new_embodiment": {
                         "video": modality(["front", "wrist"]),
@@ -90,8 +98,12 @@ def write_planner(folder: Path) -> None:
 
     pose, moving, lane = [0, 1], [0, 1, 4, 5, 6, 7], list(range(8))
     arguments = {
-        "major_version": 5, "hidden_dim": 64, "num_heads": 2,
-        "encoder_mixer_depth": 1, "encoder_fusion_depth": 1, "decoder_depth": 1,
+        "major_version": 5,
+        "hidden_dim": 64,
+        "num_heads": 2,
+        "encoder_mixer_depth": 1,
+        "encoder_fusion_depth": 1,
+        "decoder_depth": 1,
         "state_normalizer": normaliser(4, pose),
         "observation_normalizer": {
             **dict.fromkeys(("ego_agent_past", "goal_pose", "line_strings"), normaliser(4, pose)),

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from tt_policy_nodes.backends.choice import BACKENDS, open_backend, resolve_backend
 from tt_policy_nodes.device.scheduler import Scheduler
-from tt_policy_nodes.errors import ConfigError, DeviceError, PolicyNodesError, choices
+from tt_policy_nodes.errors import ConfigError, DeviceError, PolicyNodesError, choices, gist
 
 if TYPE_CHECKING:
     import torch
@@ -179,7 +179,7 @@ class DeviceManager:
         except PolicyNodesError:
             raise
         except RuntimeError as error:
-            raise DeviceError(f"Loading the {name} model onto {self.backend} failed: {_gist(error)}") from error
+            raise DeviceError(f"Loading the {name} model onto {self.backend} failed: {gist(error)}") from error
 
     def _prepare(self, networks: dict[str, Network]) -> None:
         try:
@@ -187,7 +187,7 @@ class DeviceManager:
         except PolicyNodesError:
             raise
         except RuntimeError as error:
-            raise DeviceError(f"Warming up and capturing on {self.backend} failed: {_gist(error)}") from error
+            raise DeviceError(f"Warming up and capturing on {self.backend} failed: {gist(error)}") from error
 
     def _restore(self, cause: Exception) -> None:
         gc.collect()  # frees what the failed model had put on the card
@@ -206,18 +206,13 @@ class DeviceManager:
         try:
             outputs = yield from self._opened.run(call)
         except RuntimeError as error:
-            raise DeviceError(f"The {name} model failed on {self.backend}: {_gist(error)}") from error
+            raise DeviceError(f"The {name} model failed on {self.backend}: {gist(error)}") from error
         self._last_stages[name] = call.stages
         return outputs
 
 
 def _totals(stages: Sequence[dict[str, int]]) -> dict[str, int]:
     return {key: (max if key.startswith("peak_") else sum)([stage[key] for stage in stages]) for key in stages[0]}
-
-
-def _gist(error: Exception) -> str:
-    """ttnn appends a C++ backtrace to its messages."""
-    return " ".join(str(error).split("backtrace:")[0].split())
 
 
 def _exit_on_signal(number: int, frame: FrameType | None) -> None:

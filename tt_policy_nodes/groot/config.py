@@ -126,19 +126,32 @@ class BackboneConfig(BaseModel):
 
 _EAGLE: dict[str, Any] = {
     "vision_config": {
-        "depth": 27, "hidden_size": 1152, "num_heads": 16, "intermediate_size": 4304,
-        "patch_size": 14, "num_position_embeddings": 256,
+        "depth": 27,
+        "hidden_size": 1152,
+        "num_heads": 16,
+        "intermediate_size": 4304,
+        "patch_size": 14,
+        "num_position_embeddings": 256,
     },
     "text_config": {"vocab_size": 151680, "rope_theta": 1e6},
-    "image_token_id": 151669, "vision_start_token_id": 151670, "vision_end_token_id": 151671,
+    "image_token_id": 151669,
+    "vision_start_token_id": 151670,
+    "vision_end_token_id": 151671,
 }
 _COSMOS: dict[str, Any] = {
     "vision_config": {
-        "depth": 24, "hidden_size": 1024, "num_heads": 16, "intermediate_size": 4096,
-        "patch_size": 16, "num_position_embeddings": 2304, "deepstack_visual_indexes": (5, 11, 17),
+        "depth": 24,
+        "hidden_size": 1024,
+        "num_heads": 16,
+        "intermediate_size": 4096,
+        "patch_size": 16,
+        "num_position_embeddings": 2304,
+        "deepstack_visual_indexes": (5, 11, 17),
     },
     "text_config": {"vocab_size": 151936, "rope_theta": 5e6},
-    "image_token_id": 151655, "vision_start_token_id": 151652, "vision_end_token_id": 151653,
+    "image_token_id": 151655,
+    "vision_start_token_id": 151652,
+    "vision_end_token_id": 151653,
 }
 _EAGLE_NAMES = {
     "num_hidden_layers": "depth",

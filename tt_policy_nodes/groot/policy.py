@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tt_policy_nodes.errors import CheckpointError, ConfigError, DeviceError, InputError, choices
+from tt_policy_nodes.errors import CheckpointError, ConfigError, InputError, choices
 from tt_policy_nodes.groot.chunking import Chunk, Overlap, rebased
 from tt_policy_nodes.groot.config import checkpoint_folder
 from tt_policy_nodes.groot.description import Description
@@ -130,9 +130,7 @@ class GrootPolicy:
             call = self._network.call(self._prompt_inputs(ids), images, robot.normalize_state(raw), start, freedom)
             normalized = self._device.run(NAME, self._network, call)["actions"][: len(start)].numpy()
             if not np.isfinite(normalized).all():  # before clipping turns an infinity into a full-range move
-                raise DeviceError(
-                    "GR00T gave values that are not finite. Check the weights and the scale of the state."
-                )
+                raise InputError("GR00T gave values that are not finite. Check the weights and the scale of the state.")
             actions = robot.decode(normalized, raw, excess)
             for name, frozen in kept.items():  # exactly, also where a row's statistics have no spread to express them
                 actions[name][: len(frozen)] = frozen

@@ -20,8 +20,15 @@ from tt_policy_nodes.groot.statistics import Statistics
 # For a tag that `embodiment_id.json` lacks.
 _SLOTS: dict[Version, dict[str, int]] = {
     "N1.6": {
-        "robocasa_panda_omron": 13, "gr1": 20, "behavior_r1_pro": 24, "oxe_google": 0, "oxe_widowx": 1,
-        "libero_panda": 2, "unitree_g1": 8, "oxe_droid": 16, "new_embodiment": 10,
+        "robocasa_panda_omron": 13,
+        "gr1": 20,
+        "behavior_r1_pro": 24,
+        "oxe_google": 0,
+        "oxe_widowx": 1,
+        "libero_panda": 2,
+        "unitree_g1": 8,
+        "oxe_droid": 16,
+        "new_embodiment": 10,
     },
     "N1.7": {
         "oxe_droid_relative_eef_relative_joint": 24,
@@ -29,7 +36,10 @@ _SLOTS: dict[Version, dict[str, int]] = {
         "unitree_g1_full_body_with_waist_height_nav_cmd": 25,
         **{f"real_r1_pro_sharpa_relative_eef{end}": 26 for end in ("", "_human", "_maxinsights", "_mecka")},
         **{f"xdof_relative_eef_relative_joint{end}": 27 for end in ("", "_subtask")},
-        "simpler_env_google": 0, "simpler_env_widowx": 1, "libero_sim": 2, "unitree_g1_sonic": 11,
+        "simpler_env_google": 0,
+        "simpler_env_widowx": 1,
+        "libero_sim": 2,
+        "unitree_g1_sonic": 11,
         **dict.fromkeys(("new_embodiment", "robocasa_gr1_tabletop", "robocasa_panda_omron"), 10),
     },
 }

@@ -90,7 +90,7 @@ class Guide:
     def _growth(self, x: Tensor, y: Tensor, values: Values) -> tuple[Tensor, Tensor, Tensor]:
         """By what fraction of its length the ego's plan is stretched, so that it reaches far enough and not too far."""
         ops, binary = self._ops, self._ops.binary
-        reach = ops.sqrt(ops.reduce("sum", binary("multiply", self._dot(x, y, x, y), self._is_last)))
+        reach = ops.sqrt(ops.fold_rows("sum", binary("multiply", self._dot(x, y, x, y), self._is_last)))
         starts = binary("multiply", binary("less", reach, values["start_distance"]), self._ego_column)
         stops = binary("multiply", binary("less", values["stop_distance"], reach), self._ego_column)
         stretch = binary("divide", values["start_distance"], binary("subtract", reach, -1e-5))
@@ -111,9 +111,9 @@ class Guide:
         along = binary("minimum", binary("maximum", along, 0.0), 1.0)
         way_x, way_y = ops.multiply_add(back_x, along, dx), ops.multiply_add(back_y, along, dy)
         square = self._dot(way_x, way_y, way_x, way_y)
-        farther = binary("less", ops.reduce("min", square), square)
+        farther = binary("less", ops.fold_rows("min", square), square)
         rank = ops.add(binary("multiply", farther, float(self._segments)), self._order)
-        nearest = binary("less", binary("subtract", rank, 0.5), ops.reduce("min", rank))
+        nearest = binary("less", binary("subtract", rank, 0.5), ops.fold_rows("min", rank))
         nearest = binary("multiply", nearest, values["centerline_steps"])
-        ways = [ops.reduce("sum", binary("multiply", way, nearest)) for way in (way_x, way_y)]
+        ways = [ops.fold_rows("sum", binary("multiply", way, nearest)) for way in (way_x, way_y)]
         return [ops.transpose(binary("multiply", way, self._ego_row), self._batch) for way in ways]

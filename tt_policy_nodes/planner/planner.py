@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tt_policy_nodes.errors import ConfigError, DeviceError
+from tt_policy_nodes.errors import ConfigError, InputError
 from tt_policy_nodes.planner.buckets import fitted
 from tt_policy_nodes.planner.checkpoint import ModelFiles, read_checkpoint
 from tt_policy_nodes.planner.inputs import read_scene
@@ -117,7 +117,7 @@ class DiffusionPlanner:
         iterates = iterates * std[0] + mean[0]
         ego = {name: rows[:: len(rows) // batch].numpy().copy() for name, rows in outputs.items()}
         if not (np.isfinite(predictions).all() and np.isfinite(ego["turn_logits"]).all()):
-            raise DeviceError(
+            raise InputError(
                 "The planner gave values that are not finite. Check the weights and the scale of the inputs."
             )
 

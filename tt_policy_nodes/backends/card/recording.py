@@ -1,0 +1,73 @@
+"""What ttnn really dispatched for a stage, from its own graph capture."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import ttnn
+
+from tt_policy_nodes.backends.card.ops import Product
+from tt_policy_nodes.errors import DeviceError
+
+Nodes: TypeAlias = list[dict[str, Any]]
+
+_TRANSFERS = ("Tensor::to_device", "Tensor::cpu", "tt::tt_metal::copy_to_device")
+
+
+@contextmanager
+def recording() -> Iterator[Nodes]:
+    """The list is filled when the block ends."""
+    nodes: Nodes = []
+    ttnn.graph.begin_graph_capture(ttnn.graph.RunMode.NORMAL)
+    ttnn.graph.disable_python_io_recording()
+    try:
+        yield nodes
+    finally:
+        nodes += ttnn.graph.end_graph_capture()
+
+
+def _calls(nodes: Nodes) -> Nodes:
+    return [node for node in nodes if node["node_type"] == "function_start"]
+
+
+def _memory_changes(nodes: Nodes) -> Iterator[tuple[int, dict[str, Any]]]:
+    for node in nodes:
+        if sign := {"buffer_allocate": 1, "buffer_deallocate": -1}.get(node["node_type"]):
+            yield sign, node["params"]
+
+
+def check_capture(nodes: Nodes, stage: str) -> None:
+    """A trace can hold no transfer to or from the host, and a buffer that outlives its capture would be overwritten."""
+    if transfers := [node["params"]["name"] for node in _calls(nodes) if node["params"]["name"] in _TRANSFERS]:
+        raise DeviceError(f"The stage '{stage}' cannot be captured: it calls {transfers[0]}.")
+    alive: set[tuple[str, int]] = set()
+    for sign, buffer in _memory_changes(nodes):
+        (alive.add if sign > 0 else alive.discard)((buffer["type"], buffer["address"]))
+    if alive:
+        raise DeviceError(f"The stage '{stage}' cannot be captured: it keeps {len(alive)} buffer(s) that it allocated.")
+
+
+def count_costs(nodes: Nodes, weights: Collection[int], products: Sequence[Product], cores: int) -> dict[str, int]:
+    """`weights` are the ids of the tensors that were uploaded at load."""
+    programs = [node for node in _calls(nodes) if node["params"]["name"].endswith("Operation")]
+    operands = [nodes[index]["params"] for program in programs for index in program["input_tensors"]]
+    alive, peak = {"L1": 0, "DRAM": 0}, {"L1": 0, "DRAM": 0}
+    for sign, buffer in _memory_changes(nodes):
+        kind = buffer["type"]
+        if kind in alive:
+            alive[kind] += sign * int(buffer["max_size_per_bank" if kind == "L1" else "size"])
+            peak[kind] = max(peak[kind], alive[kind])
+    placed = [(product, product.cores) for product in products if product.cores is not None]
+    return {
+        "programs": len(programs),
+        "weight_bytes_read": sum(int(x["size"]) for x in operands if x["tensor_id"] in weights),
+        "flops": sum(product.flops for product in products),
+        "well_spread_flops": sum(
+            product.flops for product, used in placed if used >= min(cores / 2, product.output_tiles)
+        ),
+        "peak_cores": max((used for _, used in placed), default=0),
+        "peak_l1_bytes_per_core": peak["L1"],
+        "peak_dram_bytes": peak["DRAM"],
+    }
