@@ -93,7 +93,8 @@ class ScriptedPolicy:
             raise InputError("The instruction is too long.")
 
     def model_images(self, video):
-        return [video[camera][step] for step in range(len(video["front"])) for camera in self.embodiment.cameras]
+        steps = range(len(self.embodiment.video_history))
+        return [video[camera][step] for step in steps for camera in self.embodiment.cameras]
 
     def act(self, video, state, instruction, overlap=None):
         self.calls.append(SimpleNamespace(video=video, state=state, instruction=instruction, overlap=overlap))

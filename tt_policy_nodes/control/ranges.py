@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.robot import State
 
 if TYPE_CHECKING:
@@ -15,14 +15,6 @@ if TYPE_CHECKING:
 
 _SLACK = 0.05  # of a column's range: sensor noise at the edge of the data is no news
 _TURN = 2 * math.pi
-
-
-@dataclass(frozen=True)
-class Finding:
-    """The result of one check. An error keeps the robot from moving."""
-
-    level: Literal["ok", "warning", "error"]
-    text: str
 
 
 def check_range(key: str, state: State, trained: StateKey, values: np.ndarray) -> Finding:

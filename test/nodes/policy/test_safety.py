@@ -361,5 +361,6 @@ def test_diagnostics_give_the_back_end_latencies_ages_and_drops(tmp_path):
     assert figures["backend"] == "torch"
     assert 100 <= float(figures["latency_ms_p50"]) <= float(figures["latency_ms_p95"]) < 140
     assert float(figures["inference_ms_p95"]) > 0
+    assert figures["command_period_ms_max"] == "10"
     assert 0 <= float(figures["age_ms.cameras.front"]) <= 34
     assert (figures["dropped./front"], figures["dropped./joint_states"]) == ("1", "0")

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.groups import Group
-from tt_policy_nodes.control.ranges import Finding, check_range
+from tt_policy_nodes.control.ranges import check_range
 from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.nodes.policy.description import Description

@@ -7,9 +7,9 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.groups import Group
 from tt_policy_nodes.control.limits import joint_limits, parse_urdf
-from tt_policy_nodes.control.ranges import Finding
 from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import Message

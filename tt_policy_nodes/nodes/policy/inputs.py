@@ -63,7 +63,7 @@ def _pixels(frames: Sequence[Frame]) -> np.ndarray:
             pictures.append(to_rgb(frame.message))
         except InputError as error:
             raise BrokenFrameError(frame, error) from error
-    return np.stack(pictures)
+    return pictures[0][None] if len(pictures) == 1 else np.stack(pictures)  # the usual case needs no copy
 
 
 class Inputs:

@@ -48,6 +48,8 @@ class Motion:
         self._jumps = {group.name: Recent() for group in commanded}
         self._turns = {group.name: Recent() for group in commanded}
         self._last_seams: dict[str, float] = {}
+        self._periods = Recent(2000)
+        self._ticked: int | None = None
 
     @property
     def is_moving(self) -> bool:
@@ -84,6 +86,12 @@ class Motion:
             self._turns[name].add(seam.turn)
             self._last_seams.update({f"seam_jump.{name}": seam.jump, f"seam_turn.{name}": seam.turn})
 
+    def tick(self, now: int) -> None:
+        self.outputs.tick(now)
+        if self._ticked is not None and now >= self._ticked:
+            self._periods.add((now - self._ticked) / 1e6)
+        self._ticked = now
+
     def finish(self, now: int) -> None:
         self.outputs.finish(now)
         self.timeline.stop()
@@ -94,7 +102,7 @@ class Motion:
             self.timeline.stop()
 
     def figures(self) -> dict[str, object]:
-        figures: dict[str, object] = dict(self._last_seams)
+        figures: dict[str, object] = {**self._periods.summary("command_period_ms"), **self._last_seams}
         for name in self.timeline.groups:
             figures[f"position_limit_hits.{name}"] = self.timeline.position_hits[name]
             figures[f"speed_limit_hits.{name}"] = self.timeline.speed_hits[name]

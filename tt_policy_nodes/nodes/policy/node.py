@@ -8,12 +8,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element
 
+from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.groups import action_groups
-from tt_policy_nodes.control.ranges import Finding
 from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.control.robot_file import load_robot
 from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError
-from tt_policy_nodes.groot import Overlap
+from tt_policy_nodes.groot import GrootPolicy, Overlap
 from tt_policy_nodes.groot.embodiment import read_embodiment
 from tt_policy_nodes.messages.codec import SECOND, Message
 from tt_policy_nodes.nodes.diagnostics import Level, Recent
@@ -32,7 +32,6 @@ from tt_policy_nodes.nodes.policy.views import Drawn, Views
 
 if TYPE_CHECKING:
     from tt_policy_nodes.device import DeviceManager
-    from tt_policy_nodes.groot import GrootPolicy
 
 _FROZEN = "the policy is enabled"
 _NO_INSTRUCTION = "There is no instruction. Set the parameter 'instruction', or publish one on ~/instruction."
@@ -89,9 +88,8 @@ class PolicyNode:
 
     def _tick(self) -> None:
         obstacle = self._advance()
-        now = self._last_time
-        self._motion.outputs.tick(now)
-        self._report.update(self._status(obstacle), self._instruction, now)
+        self._motion.tick(self._last_time)
+        self._report.update(self._status(obstacle), self._instruction)
 
     def _on_enable(self, enable: bool) -> tuple[bool, str]:
         self._advance(infer=False)
@@ -175,7 +173,7 @@ class PolicyNode:
         self._held = cause
         if not self._parameters["auto_resume"]:
             self._stop_for(cause, reached)
-        self._report.update(self._status(""), self._instruction, self._host.now())
+        self._report.update(self._status(""), self._instruction)
 
     def _stop_for(self, fault: str, reached: int) -> None:
         """Unlike a hold, this lasts until somebody enables the policy again."""
@@ -269,7 +267,7 @@ class PolicyNode:
         self._advance()
 
     def _use(self, request: Request, chunk: Chunk, now: int) -> None:
-        age, delay = now - chunk.observed, now - request.asked
+        age, delay = now - chunk.observed, max(now - request.asked, self._pace.delay)
         if request.may_command:
             if self._motion.is_moving:
                 self._motion.join(chunk, now)
@@ -313,8 +311,6 @@ class PolicyNode:
 
 
 def _load_policy(robot: Robot, parameters: Parameters, device: DeviceManager) -> GrootPolicy:
-    from tt_policy_nodes.groot import GrootPolicy  # imports torch
-
     checkpoint = parameters["checkpoint"]
     if not checkpoint:
         raise ConfigError("No checkpoint is named. Set 'checkpoint' to its folder or hub name.")

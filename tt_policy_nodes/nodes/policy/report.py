@@ -29,8 +29,9 @@ class Report:
         self._shown: tuple[Level, str] | None = None
         self._published = self._logged = 0
 
-    def update(self, status: Status, instruction: str, now: int) -> None:
+    def update(self, status: Status, instruction: str) -> None:
         """A new state is told at once, and a lasting one again from time to time."""
+        now = self._host.now()
         is_new = (status.level, status.state) != self._shown
         if not is_new and 0 <= now - self._published < _PERIOD:
             return
