@@ -125,7 +125,7 @@ def parse_config(arguments: Mapping[str, Any]) -> PlannerConfig:
 def _refuse_other_networks(arguments: Mapping[str, Any]) -> None:
     version = arguments.get("major_version", PlannerConfig.major_version)
     if version not in VERSIONS:
-        raise CheckpointError(f"major_version is {version!r}. Use model v4.0 or v5.0: the others have other inputs.")
+        raise CheckpointError(f"major_version is {version!r}. It must be the number 4 or 5, as in models v4.0 or v5.0.")
     if (kind := arguments.get("diffusion_model_type", "x_start")) != "x_start":
         raise CheckpointError(f"diffusion_model_type is {kind!r}, and only 'x_start' is supported.")
     if _flag("use_velocity_representation", arguments.get("use_velocity_representation", False)):

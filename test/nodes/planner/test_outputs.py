@@ -121,6 +121,11 @@ def test_the_next_light_is_passed_on_until_it_times_out_and_is_empty_once_behind
 
 def test_the_solvers_steps_and_guidance_are_reported(tmp_path):
     drive = Drive(tmp_path, {"batch_size": 2, "temperature": [0, 0], "model.multi_step_model.dpm_solver_steps": 4})
+    drive.tick()
+    assert drive.last("debug/guidance_status").data == "Guidance Status:\n"
+
+    for term in ("start", "centerline"):
+        drive.world.call(f"{aw.NODE}/service/set_{term}_guidance_enabled", True)
     drive.planner.guided_by = frozenset({"centerline", "start"})
     drive.tick()
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import yaml
 
@@ -81,3 +83,10 @@ def test_the_shipped_file_is_valid_and_resamples_objects():
     section = yaml.safe_load((ROOT / "config/diffusion_planner.param.yaml").read_text())["/**"]["ros__parameters"]
     parameters = Parameters(PlannerNode.PARAMETERS, dict(flat(section)))
     assert parameters["object_motion_resampling.enable"] and not parameters.ignored
+
+
+def test_the_manual_gives_every_parameter_with_its_default():
+    rows = [line for line in (ROOT / "docs/autoware.md").read_text().splitlines() if line.startswith("| `")]
+    for parameter in PlannerNode.PARAMETERS:
+        default = json.dumps(parameter.default)
+        assert any(row.startswith(f"| `{parameter.name}` | `{default}` |") for row in rows), parameter.name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from tt_policy_nodes.errors import ConfigError
@@ -44,12 +45,14 @@ def _is_named(parameters: Parameters, file: str) -> bool:
 
 
 def _files(parameters: Parameters, graphs: tuple[str, ...]) -> ModelFiles:
+    find = cache(find_folder)  # a hub name is asked for once
+
     def folder(needed_for: str) -> Path:
         if not parameters["model.base_model_directory"]:
             raise ConfigError(
                 f"Set model.base_model_directory to the model's folder or hub name, or {needed_for}_path."
             )
-        return find_folder(parameters["model.base_model_directory"])
+        return find(parameters["model.base_model_directory"])
 
     def path(file: str) -> Path:
         if not _is_named(parameters, file):

@@ -71,6 +71,7 @@ class _Job:
 
     scene: Scene
     neighbors: list[Message]
+    guidance: Guidance
     doubts: list[str]
     asked_at: int  # on the node's clock
     began: float  # on the wall clock
@@ -174,7 +175,7 @@ class PlannerNode:
         )
         guidance = self._guidance_for(scene.ego)
         neighbors = [tracked.messages[key] for key in scene.neighbors] if tracked else []
-        job = self._job = _Job(scene, neighbors, self._doubts(scene, unknown), self._host.now(), began)
+        job = self._job = _Job(scene, neighbors, guidance, self._doubts(scene, unknown), self._host.now(), began)
         job.times["preprocess"] = _milliseconds_since(began)
 
         def work() -> list[Plan]:
@@ -235,7 +236,7 @@ class PlannerNode:
         else:
             self._report(Level.OK, "OK", values=counts)
         if is_multi_step(self._host.parameters):
-            self._outputs.publish_solver(outcome)
+            self._outputs.publish_solver(outcome, job.guidance.is_on)
         self._markers.publish_plan(outcome)
 
     def _outcome(self, job: _Job, plans: list[Plan]) -> Outcome:

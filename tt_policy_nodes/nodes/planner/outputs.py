@@ -72,12 +72,12 @@ class Outputs:
         factors = self._planning_factors(outcome.trajectories[0], points[0])
         self._factors.publish(make(self._factors.type, header=header(self._host.now(), MAP_FRAME), factors=factors))
 
-    def publish_solver(self, outcome: Outcome) -> None:
+    def publish_solver(self, outcome: Outcome, is_guided: bool) -> None:
         entries = [
             f"[{index}]" + "".join(f"\n  - {term}" for term in _GUIDANCE_TERMS if term in plan.guided_by)
-            for index, plan in enumerate(outcome.plans)
+            for index, plan in enumerate(outcome.plans if is_guided else ())
         ]
-        text = "\n".join(["Guidance Status:", *entries])
+        text = "Guidance Status:\n" + "\n".join(entries)
         self._guidance.publish(make(self._guidance.type, stamp=stamp(outcome.scene.ego.stamp), data=text))
 
         steps = np.stack([plan.denoising_steps for plan in outcome.plans], axis=1)
