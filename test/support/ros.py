@@ -23,7 +23,7 @@ from support.paths import ROOT
 from tt_policy_nodes.messages.codec import type_of
 from tt_policy_nodes.nodes.host import Qos
 
-PATIENCE = 180  # seconds; only a failing test waits this long
+PATIENCE = 120  # seconds; only a failing test waits this long
 
 
 @contextmanager

@@ -6,7 +6,6 @@ import logging
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -24,6 +23,7 @@ from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.nodes.host import ActionClient, Endpoint, Host, Publisher, Qos, Subscription
 from tt_policy_nodes.nodes.names import checked_name
 from tt_policy_nodes.nodes.parameters import Parameter, Parameters
+from tt_policy_nodes.ros.matching import MatchingSubscription
 from tt_policy_nodes.ros.parameters import given_values, serve
 from tt_policy_nodes.ros.wire_types import compiled_type, wire_type
 
@@ -111,27 +111,17 @@ class LiveHost(Host):
             self._finished.get()()
 
     def _listen(self, topic: str, subscription: Subscription) -> None:
-        def take(data: Any) -> None:
-            self.receive(subscription, data)
-
-        def create(qos: Qos) -> Any:
+        def create(qos: Qos, take: Callable[[Any], None]) -> Any:
             return self.node.create_subscription(wire_type(subscription.type), topic, take, _profile(qos), raw=True)
 
-        if subscription.qos.reliability != "auto":
-            create(subscription.qos)
-            return
-        current = replace(subscription.qos, reliability="best_effort")
-        live = create(current)
+        def receive(data: bytes) -> None:
+            self.receive(subscription, data)
 
-        def match_publishers() -> None:
-            nonlocal current, live
-            offered = {endpoint.qos.reliability for endpoint in self.publishers_of(topic)}
-            wanted = replace(current, reliability="reliable" if offered == {"reliable"} else "best_effort")
-            if offered and wanted != current:
-                self.node.destroy_subscription(live)
-                current, live = wanted, create(wanted)
-
-        self._matchers.append(match_publishers)
+        if subscription.qos.reliability == "auto":
+            matching = MatchingSubscription(subscription.qos, create, self.node.destroy_subscription, receive)
+            self._matchers.append(lambda: matching.match(self.publishers_of(topic)))
+        else:
+            create(subscription.qos, receive)
 
     def _look_at_graph(self) -> None:
         for match_publishers in self._matchers:
