@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -14,6 +15,22 @@ for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER"):
     os.environ.pop(name, None)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Tests neither read nor fill the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TT_POLICY_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def demo_files(tmp_path_factory):
+    """The demo's folder: small checkpoints, a robot file, a map and parameters.yaml. Tests must not change it."""
+    from tt_policy_nodes.demo.files import write_files
+
+    return write_files(tmp_path_factory.mktemp("demo"), "torch").parent
+
+
 @pytest.fixture
 def ros(tmp_path):
     """See support/ros.py."""
@@ -22,6 +39,20 @@ def ros(tmp_path):
 
     with running_ros(tmp_path / "ros") as ros:
         yield ros
+
+
+@pytest.fixture
+def ros2_launch(ros):
+    """Starts `ros2 launch` on a path or on one of the installed launch files, and gives the child."""
+    if not shutil.which("ros2"):
+        pytest.skip("needs the ros2 command and an installed tt_policy_nodes")
+
+    def launch(file, *arguments):
+        target = [file] if os.sep in str(file) else ["tt_policy_nodes", file]
+        # The installed package is under test here, not the checkout.
+        return ros.start("ros2", "launch", *target, *arguments, PYTHONPATH=os.environ.get("PYTHONPATH", ""))
+
+    return launch
 
 
 def _fail_if_skipped_in_ci(report):

@@ -1,8 +1,15 @@
 """Writing and reading bags in tests."""
 
+from dataclasses import replace
+
+import numpy as np
 from rosbags.rosbag2 import CompressionFormat, CompressionMode, Reader, StoragePlugin, Writer
 
-from tt_policy_nodes.messages.codec import decode, encode, type_of
+from support.host import World
+from tt_policy_nodes.demo.arm import SimulatedArm
+from tt_policy_nodes.demo.car import SimulatedCar
+from tt_policy_nodes.demo.files import CAMERA_SIZE, NAMESPACE
+from tt_policy_nodes.messages.codec import decode, duration, encode, type_of
 from tt_policy_nodes.messages.definitions import typestore
 
 
@@ -36,3 +43,25 @@ def cut(bag, keep):
     content = file.read_bytes()
     file.write_bytes(content[: int(len(content) * keep)])
     return bag
+
+
+def simulated(seconds, size=CAMERA_SIZE):
+    """(topic, time, message) of the demo's arm, which drifts by itself, and of its car."""
+    world = World()
+    host = world.add_host("simulator", namespace=NAMESPACE)
+    arm = SimulatedArm(host, size)
+    SimulatedCar(host)
+    host.timer(0.02, lambda: np.add(arm.positions, 0.002, out=arm.positions))
+    world.advance(seconds)
+    recorded = [(topic, time, message) for topic, items in world.output.items() for time, message in items]
+    return sorted(recorded, key=lambda each: each[1])
+
+
+def without_timings(topics):
+    """The bytes of a bag's messages, less all that tells how long the machine took."""
+    kept = {topic: items for topic, items in topics.items() if not topic.endswith(("_ms", "/diagnostics"))}
+    return {topic: [(time, untimed(message)) for time, message in items] for topic, items in kept.items()}
+
+
+def untimed(message):
+    return encode(replace(message, inference_time=duration(0)) if hasattr(message, "inference_time") else message)

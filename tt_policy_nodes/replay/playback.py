@@ -1,0 +1,76 @@
+"""Feeding a bag to nodes in lockstep."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+
+from tt_policy_nodes.messages.codec import SECOND, nanoseconds
+from tt_policy_nodes.nodes.host import Endpoint
+from tt_policy_nodes.nodes.lockstep import Lockstep
+from tt_policy_nodes.replay.bag import FOR_EVER, Bag, Record
+
+_CLOCK = "/clock"
+_LONG_SILENCE = 60 * SECOND  # the nodes' timers run for this long into a gap, and the rest of it is skipped
+
+
+def play(
+    bag: Bag,
+    world: Lockstep,
+    start: int = 0,
+    stop: int = FOR_EVER,
+    progress: Callable[[int], None] = lambda time: None,
+) -> None:
+    """Deliver what was recorded from `start` to before `stop`, to a world whose clock is at `clock_at(bag, start)`."""
+    world.offered = {name: [Endpoint(topic.type, topic.qos)] for name, topic in bag.topics.items() if topic.count}
+    subscriptions = [each for host in world.hosts for each in host.subscriptions]
+    simulated = _has_clock(bag)
+
+    def deliver(record: Record) -> None:
+        world.deliver(record.topic, record.message.type, record.message.data, record.message.store)
+
+    # A map, a route, a robot's description and an instruction hold until the next one comes.
+    earlier: dict[str, deque[Record]] = {
+        each.topic: deque(maxlen=each.qos.depth if each.qos.transient_local else 1)
+        for each in subscriptions
+        if each.qos.transient_local or each.type == "std_msgs/msg/String"
+    }
+    for record in bag.records(earlier, stop=start):
+        earlier[record.topic].append(record)
+    for records in earlier.values():
+        for record in records:
+            deliver(record)
+
+    for record in bag.records({_CLOCK, *(each.topic for each in subscriptions)}, start, stop):
+        if not simulated:
+            _advance(world, max(record.time, world.time))
+        elif record.topic == _CLOCK:
+            _advance(world, nanoseconds(record.message.decode().clock))
+        deliver(record)
+        progress(record.time)
+    world.run_until(world.time)
+
+
+def clock_at(bag: Bag, time: int) -> int:
+    """A simulator's stamps follow its /clock, not the recorder's, so a bag that has /clock is played on that."""
+    if _has_clock(bag):
+        for record in bag.records([_CLOCK], time):
+            return nanoseconds(record.message.decode().clock)
+    return max(time, bag.start)
+
+
+def _has_clock(bag: Bag) -> bool:
+    topic = bag.topics.get(_CLOCK)
+    return topic is not None and topic.type == "rosgraph_msgs/msg/Clock" and topic.count > 0
+
+
+def _advance(world: Lockstep, time: int) -> None:
+    """What is due at `time` itself waits, so that a tick sees every message of its own instant."""
+    if time < world.time:
+        world.jump(time)
+    elif time - world.time > _LONG_SILENCE:
+        world.run_until(world.time + _LONG_SILENCE)
+        world.jump(time)
+    elif time > world.time:
+        world.run_until(time - 1)
+        world.time = time

@@ -1,0 +1,116 @@
+"""The report's figures, each as the bytes of a PNG file."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from tt_policy_nodes.messages.codec import SECOND
+from tt_policy_nodes.replay.result import Check
+from tt_policy_nodes.replay.signals import Rows, Signal, Track
+
+_OURS, _EXPECTED, _RECORDED, _WORST, _MAP = "#0072b2", "#e69f00", "#222222", "#d0002a", "#c4c4c4"
+_WIDTH = 11  # inches
+_MOST_PLANS = 60
+
+# Names come from users' files, and a dollar sign in one is no formula.
+_styled = rc_context({"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False})
+
+
+@_styled
+def columns_in_time(
+    signal: Signal,
+    ours: Sequence[Rows],
+    theirs: Sequence[Rows],
+    tracks: Sequence[Track],
+    check: Check | None,
+    start: int,
+) -> bytes:
+    """A panel for each column. Every chunk is a line that starts at a dot, so that the seams show."""
+    across = min(len(signal.columns), 2)
+    down = math.ceil(len(signal.columns) / across)
+    figure = Figure((_WIDTH, 0.6 + 1.7 * down), layout="constrained")
+    for column, name in enumerate(signal.columns):
+        axes = figure.add_subplot(down, across, column + 1, title=name, ylabel=signal.unit)
+        for messages, colour, label in ((theirs, _EXPECTED, "expected"), (ours, _OURS, "predicted")):
+            lines = [
+                np.column_stack([(rows.stamp - start) / SECOND + rows.times, rows.values[:, column]])
+                for rows in messages
+                if len(rows.times)
+            ]
+            if lines:
+                axes.add_collection(LineCollection(lines, colors=colour, linewidths=0.9, alpha=0.8, label=label))
+                axes.plot(*np.array([line[0] for line in lines]).T, ".", color=colour, markersize=3)
+        axes.autoscale_view()
+        if tracks:
+            times = (tracks[column].times - start) / SECOND
+            shown = (times >= axes.get_xlim()[0]) & (times <= axes.get_xlim()[1])
+            axes.plot(times[shown], tracks[column].values[shown], color=_RECORDED, linewidth=1.4, label="recorded")
+        if check and check.largest and check.worst_column in (name, ""):
+            axes.axvline((check.worst_time or 0) + (check.worst_ahead or 0), color=_WORST, label="worst difference")
+        if column >= len(signal.columns) - across:
+            axes.set_xlabel("seconds")
+    return _png(figure)
+
+
+@_styled
+def plans_on_map(
+    ours: Sequence[Rows],
+    theirs: Sequence[Rows],
+    tracks: Sequence[Track],
+    borders: Sequence[np.ndarray],
+    check: Check | None,
+    start: int,
+) -> bytes:
+    figure = Figure((_WIDTH, 6), layout="constrained")
+    axes = figure.add_subplot(xlabel="x in the map, m", ylabel="y, m")
+    for plans, colour, label in ((theirs, _EXPECTED, "expected"), (ours, _OURS, "planned")):
+        if plans:
+            shown = [rows.values for rows in plans[:: math.ceil(len(plans) / _MOST_PLANS)]]
+            axes.add_collection(LineCollection(shown, colors=colour, linewidths=0.9, alpha=0.6, label=label))
+    if tracks:
+        axes.plot(
+            tracks[0].values,
+            np.interp(tracks[0].times, tracks[1].times, tracks[1].values),
+            color=_RECORDED,
+            linewidth=2,
+            label="driven",
+        )
+    if check and check.largest:
+        worst = min(ours, key=lambda rows: abs((rows.stamp - start) / SECOND - (check.worst_time or 0)))
+        axes.plot(*worst.values.T, color=_WORST, linewidth=1)
+        place = worst.values[np.abs(worst.times - (check.worst_ahead or 0)).argmin()]
+        axes.plot(*place, "o", color=_WORST, label="worst difference")
+    axes.update_datalim(axes.dataLim.padded(10).get_points())
+    axes.add_collection(LineCollection(borders, colors=_MAP, linewidths=0.8, zorder=0), autolim=False)
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.ticklabel_format(useOffset=False)
+    axes.autoscale_view()
+    return _png(figure)
+
+
+@_styled
+def values_in_time(series: Mapping[str, Sequence[tuple[int, float]]], unit: str, start: int) -> bytes:
+    figure = Figure((_WIDTH, 2.3), layout="constrained")
+    axes = figure.add_subplot(xlabel="seconds", ylabel=unit)
+    for label, points in series.items():
+        axes.plot([(time - start) / SECOND for time, _ in points], [value for _, value in points], ".-", label=label)
+    axes.set_ylim(bottom=0)
+    return _png(figure)
+
+
+def _png(figure: Figure) -> bytes:
+    legend = {
+        label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    if legend:
+        figure.legend(legend.values(), legend, loc="outside upper right", ncols=min(len(legend), 5), frameon=False)
+    data = io.BytesIO()
+    figure.savefig(data, format="png", dpi=100)
+    return data.getvalue()

@@ -1,0 +1,275 @@
+"""Replaying bags through nodes whose models are loaded once."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tqdm import tqdm
+
+from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError, choices
+from tt_policy_nodes.messages.codec import SECOND
+from tt_policy_nodes.nodes.assembly import device_for, parameter_names
+from tt_policy_nodes.nodes.host import Host
+from tt_policy_nodes.nodes.lockstep import Lockstep, LockstepHost
+from tt_policy_nodes.nodes.parameters import Parameters
+from tt_policy_nodes.nodes.planner import PlannerNode
+from tt_policy_nodes.nodes.policy import PolicyNode
+from tt_policy_nodes.planner import DiffusionPlanner
+from tt_policy_nodes.replay import compare
+from tt_policy_nodes.replay.arguments import NodeSetup, node_setups
+from tt_policy_nodes.replay.bag import FOR_EVER, Bag
+from tt_policy_nodes.replay.playback import clock_at, play
+from tt_policy_nodes.replay.recorder import BagWriter, Recorder, require_new
+from tt_policy_nodes.replay.result import Check, Result
+from tt_policy_nodes.replay.signals import Signal, signals_of
+
+if TYPE_CHECKING:
+    from tt_policy_nodes.groot import GrootPolicy
+    from tt_policy_nodes.replay.report import Report
+
+PathLike = str | os.PathLike[str]
+
+log = logging.getLogger(__name__)
+
+
+class Replayer:
+    """A context manager that holds the device and the models. docs/replay.md explains the settings."""
+
+    def __init__(
+        self,
+        params_files: PathLike | Sequence[PathLike],
+        *,
+        ros_args: Sequence[str] = (),
+        nodes: Sequence[str] = (),
+        start: float = 0.0,
+        end: float = math.inf,
+        latency: float = 0.0,
+        tolerances: float | Mapping[str, float] | None = None,
+        horizon: float = math.inf,
+    ) -> None:
+        if not (0 <= start < end and 0 <= latency < math.inf and horizon >= 0):
+            raise ConfigError("start, latency and horizon must be seconds that are not negative, and end after start.")
+        self._start, self._end, self._latency, self._horizon = start, end, latency, horizon
+        files = [params_files] if isinstance(params_files, (str, os.PathLike)) else params_files
+        self._setups = node_setups(files, ros_args, [nodes] if isinstance(nodes, str) else nodes)
+        self._policy: GrootPolicy | None = None
+        self._planner: DiffusionPlanner | None = None
+
+        # A first set of nodes loads the models and tells their topics. Each bag then gets fresh nodes.
+        self._hosts = self._hosts_in(_Unheard(0))
+        with ExitStack() as cleanup:
+            self._device = cleanup.enter_context(device_for(self._hosts))
+            self._signals = {
+                host: signals_of(self._node(setup, host), host)
+                for setup, host in zip(self._setups, self._hosts, strict=True)
+            }
+            self._tolerances = _tolerances(tolerances, [each for listed in self._signals.values() for each in listed])
+            self._device.start()
+            self._cleanup = cleanup.pop_all()
+
+    def __enter__(self) -> Replayer:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def run(
+        self,
+        bag: PathLike,
+        output: PathLike | None = None,
+        *,
+        expect: PathLike | None = None,
+        expect_motion: bool = False,
+        report: Report | None = None,
+    ) -> Result:
+        """Whatever is wrong with the bags is in the result, and is not raised. Without `output`, none is kept."""
+        if expect_motion and expect is None:
+            expect = bag
+        result = Result(str(bag), expected=None if expect is None else str(expect), backend=self._device.description)
+        with ExitStack() as cleanup:
+            section = None
+            try:
+                folder = None if output else cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tt-policy-"))
+                path = Path(output or f"{folder}/output").expanduser()
+                require_new(path)
+                source = cleanup.enter_context(Bag(bag))
+                expected = None if expect is None else cleanup.enter_context(Bag(expect))
+                self._require_inputs(source)
+                result.output = str(output) if output else None
+                world = self._replay(source, path, result)
+                written = cleanup.enter_context(Bag(path))
+                if expected:
+                    result.checks = list(self._checks(world, written, expected, expect_motion))
+                    result.problems += [] if result.checks else ["Nothing to compare: every tolerance is inf."]
+                    result.problems += [f"In the expected bag, {damage}" for damage in expected.damage]
+                if report:
+                    section = report.draw(result, self._signals, source, written, expected, world.start)
+                for damage in source.damage:
+                    log.warning("Warning: in %s, %s", bag, damage)
+                    result.problems.append(damage)
+            except PolicyNodesError as error:
+                result.problems.append(str(error))
+            if report:
+                report.add(result, section)
+        return result
+
+    def _hosts_in(self, world: Lockstep) -> list[LockstepHost]:
+        foreign = parameter_names(setup.node for setup in self._setups) | {"autostart"}
+        hosts = []
+        for setup in self._setups:
+            values = {**setup.values, "autostart": True}
+            if values.get("seed", -1) == -1:
+                values["seed"] = 0
+            parameters = Parameters(setup.node.PARAMETERS, values, foreign)
+            hosts.append(LockstepHost(world, setup.name, parameters, setup.namespace, setup.remappings))
+        return hosts
+
+    def _node(self, setup: NodeSetup, host: Host) -> PolicyNode | PlannerNode:
+        if setup.node is PlannerNode:
+            return PlannerNode(host, host.parameters, self._device, self._load_planner)
+        node = PolicyNode(host, host.parameters, self._device, self._policy)
+        self._policy = node.policy
+        node.policy.reset(seed=host.parameters.seed)
+        return node
+
+    def _load_planner(self, *arguments: Any, **settings: Any) -> DiffusionPlanner:
+        self._planner = self._planner or DiffusionPlanner.load(*arguments, **settings)
+        return self._planner
+
+    def _require_inputs(self, bag: Bag) -> None:
+        offered = {(name, topic.type) for name, topic in bag.topics.items() if topic.count}
+        if not any((each.topic, each.type) in offered for host in self._hosts for each in host.subscriptions):
+            raise InputError(
+                " ".join([*bag.damage, "The bag has none of the nodes' inputs.\n"]) + _topics(self._hosts, bag)
+            )
+        if self._start * SECOND > bag.end - bag.start:
+            raise InputError(f"The bag is {(bag.end - bag.start) / SECOND:.1f} s long, and start is {self._start:g} s.")
+
+    def _replay(self, bag: Bag, output: Path, result: Result) -> Recorder:
+        start = bag.start + round(self._start * SECOND)
+        stop = min(bag.start + round(min(self._end * SECOND, FOR_EVER)), FOR_EVER)
+        length = (min(stop, bag.end) - start) / SECOND
+        layout = "{desc} {percentage:3.0f}% |{bar}| {n:.1f} of {total:.1f} s, {remaining} left"
+        with ExitStack() as cleanup:
+            stop_if_asked = cleanup.enter_context(_signals_held())
+            writer = cleanup.enter_context(closing(BagWriter(output)))
+            world = Recorder(writer, clock_at(bag, start), self._latency)
+            bar = cleanup.enter_context(
+                tqdm(desc=bag.path.name, total=length, bar_format=layout, disable=None, leave=False)
+            )
+
+            def progress(time: int) -> None:
+                stop_if_asked()
+                bar.update(min(max((time - start) / SECOND, bar.n), length) - bar.n)
+
+            for setup, host in zip(self._setups, self._hosts_in(world), strict=True):
+                cleanup.callback(self._node(setup, host).close)
+            play(bag, world, start, stop, progress)
+
+        result.duration, result.messages, result.warnings = length, writer.counts, world.warnings
+        for host, signals in zip(world.hosts, self._signals.values(), strict=True):
+            if not writer.counts.get(signals[0].topic):
+                result.problems.append(
+                    f"{host.name} published nothing on {signals[0].topic}. Its last status: {world.last_status(host)}\n"
+                    + _topics([host], bag)
+                )
+        return world
+
+    def _checks(self, world: Recorder, written: Bag, expected: Bag, motion: bool) -> Iterator[Check]:
+        is_part = self._start > 0 or self._end < math.inf
+        for signals in self._signals.values():
+            has_outputs = not motion and compare.expected_topic(signals[0], expected)
+            for each in signals:
+                limits = (self._tolerances[each.setting], world.start, self._horizon)
+                topic = compare.expected_topic(each, expected)
+                if limits[0] == math.inf:
+                    continue
+                if has_outputs and topic:
+                    ours, theirs = each.read(written), each.read(expected, topic)
+                    if is_part:  # the expected run may be a longer one
+                        first = min([world.start, *(rows.stamp for rows in ours)])
+                        last = max((rows.stamp for rows in ours), default=world.time)
+                        theirs = [rows for rows in theirs if first <= rows.stamp <= last]
+                    yield compare.against_outputs(each, ours, theirs, *limits)
+                elif each.is_main:
+                    yield compare.against_motion(
+                        each, each.read(written), each.motion(expected) if each.motion else [], *limits
+                    )
+
+
+def replay(
+    bag: PathLike,
+    params_files: PathLike | Sequence[PathLike],
+    output: PathLike | None = None,
+    *,
+    expect: PathLike | None = None,
+    expect_motion: bool = False,
+    report: PathLike | None = None,
+    **settings: Any,
+) -> Result:
+    """Replay one bag: `result = replay(bag, "policy.yaml", expect=good); assert result`. `settings` are Replayer's."""
+    from tt_policy_nodes.replay.report import Report
+
+    page = Report(Path(report).expanduser()) if report else None
+    with Replayer(params_files, **settings) as replayer:
+        result = replayer.run(bag, output, expect=expect, expect_motion=expect_motion, report=page)
+    if page:
+        page.write()
+    return result
+
+
+class _Unheard(Lockstep):
+    def logged(self, host: LockstepHost, level: int, text: str) -> None:
+        """Each bag's own nodes say the same again."""
+
+
+def _tolerances(given: float | Mapping[str, float] | None, signals: Sequence[Signal]) -> dict[str, float]:
+    """A number alone, or the name `*`, stands for all that are not named."""
+    named = dict(given) if isinstance(given, Mapping) else {} if given is None else {"*": given}
+    defaults = {each.setting: each.tolerance for each in signals}
+    for name, value in named.items():
+        if name != "*" and name not in defaults:
+            raise ConfigError(f"There is a tolerance for '{name}', which is no output. {choices(name, defaults)}")
+        if not value >= 0:
+            raise ConfigError(f"The tolerance for '{name}' must be 0 or more, not {value}.")
+    # What must be exact is not loosened along with the rest.
+    return {name: named.get(name, named.get("*", default) if default else 0.0) for name, default in defaults.items()}
+
+
+def _topics(hosts: Sequence[Host], bag: Bag) -> str:
+    lines = ["Wanted (a description, an instruction and traffic signals are optional):"]
+    for each in (subscription for host in hosts for subscription in host.subscriptions):
+        fitting = [name for name, topic in sorted(bag.topics.items()) if topic.type == each.type and topic.count]
+        state = "found" if each.topic in fitting else "missing"
+        if fitting and each.topic not in fitting and each.type != "std_msgs/msg/String":
+            state += f"; try --ros-args -r {each.topic}:={fitting[0]}"
+        lines.append(f"  {each.topic} ({each.type}): {state}")
+    return "\n".join([*lines, "Found:", bag.listing()])
+
+
+@contextmanager
+def _signals_held() -> Iterator[Callable[[], None]]:
+    """SIGINT and SIGTERM take effect only where the given function is called, so they never tear the output bag."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    earlier = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+
+    def stop_if_asked() -> None:
+        if received:
+            raise KeyboardInterrupt
+
+    try:
+        yield stop_if_asked
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+    stop_if_asked()
