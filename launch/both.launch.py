@@ -72,6 +72,8 @@ def start_nodes(context):
             for argument, parameter in OVERRIDES[kind].items()
             if given[argument]
         }
+        if kind == "planner" and switch("rviz", given["rviz"]):
+            values["debug_params.publish_debug_map"] = True
         if values:
             sections[f"{namespace.rstrip('/')}/{name}"] = {"ros__parameters": values}
 

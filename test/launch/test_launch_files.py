@@ -1,0 +1,94 @@
+"""Real `ros2 launch`, on the installed package."""
+
+import re
+import sys
+
+import pytest
+import yaml
+
+from support.bags import simulated, write_bag
+from support.host import World
+from support.paths import ROOT
+from support.ros import write_parameters
+from tt_policy_nodes.demo.arm import SimulatedArm
+from tt_policy_nodes.demo.car import SimulatedCar
+from tt_policy_nodes.demo.files import CAMERA_SIZE, NAMESPACE
+from tt_policy_nodes.messages import autoware
+from tt_policy_nodes.nodes.planner import PlannerNode
+from tt_policy_nodes.nodes.policy import PolicyNode
+
+CHUNK = "tt_policy_nodes/msg/ActionChunk"
+
+
+@pytest.fixture
+def settings(demo_files):
+    """The demo's parameters, of the policy and of the planner."""
+    return [each["ros__parameters"] for each in yaml.safe_load((demo_files / "parameters.yaml").read_text()).values()]
+
+
+@pytest.mark.ros2_launch
+def test_both_nodes_start_in_one_process_with_their_own_names_and_remappings(ros, ros2_launch, settings, tmp_path):
+    python, used = tmp_path / "own python", tmp_path / "used"
+    python.write_text(f'#!/bin/sh\necho "$1" >> {used}\nexec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    child = ros2_launch(
+        "both.launch.py",
+        f"python:={python}",
+        f"policy_params:={ros.parameter_file({'/**': settings[0], '/arm': {'instruction': 'overridden'}})}",
+        f"planner_params:={ros.parameter_file({'/**': settings[1]})}",
+        "policy_name:=arm",
+        "policy_remap:=~/action_chunk:=/chunks /diagnostics:=/arm_diagnostics",
+        'instruction:=1e3: say "yes" à côté',
+    )
+    SimulatedArm(ros.peer, CAMERA_SIZE)
+    SimulatedCar(ros.peer)
+    chunks = ros.record("/chunks", CHUNK)
+    plans = ros.record("/diffusion_planner_node/output/trajectory", autoware.TRAJECTORY)
+    diagnostics = ros.record("/diagnostics", "diagnostic_msgs/msg/DiagnosticArray")
+    ros.until(lambda: chunks and plans and diagnostics)
+    assert chunks[0].instruction == '1e3: say "yes" à côté'
+    assert {each.status[0].hardware_id for each in diagnostics} == {"diffusion_planner_node"}
+    assert [line.rpartition("/")[2] for line in used.read_text().splitlines()] == ["both_nodes"]
+    assert child.stop() == 0
+    assert "process has finished cleanly" in child.output
+    assert "Traceback" not in child.output
+
+
+@pytest.mark.ros2_launch
+@pytest.mark.parametrize("kind", ["policy", "planner"])
+def test_one_node_starts_from_launch_arguments_alone(ros, ros2_launch, demo_files, kind):
+    child = ros2_launch(
+        f"{kind}.launch.py",
+        "namespace:=left",
+        "backend:=torch",
+        f"checkpoint:={demo_files / 'groot'}",
+        f"robot:={demo_files / 'robot.yaml'}",
+        f"planner_model:={demo_files / 'planner'}",
+    )
+    ros.until(lambda: "Ready on torch" in child.output)
+    name = {"policy": PolicyNode, "planner": PlannerNode}[kind].NAME
+    assert re.findall(r"\[([\w.]+)\]: Ready on", child.output) == [f"left.{name}"]
+
+
+@pytest.mark.ros2_launch
+def test_the_replay_launch_starts_the_player_once_the_nodes_are_ready(ros, ros2_launch, settings, tmp_path):
+    bag = write_bag(tmp_path / "bag", simulated(0.1))
+    parameters = write_parameters(tmp_path / "policy.yaml", {"/**": settings[0]})
+    child = ros2_launch(
+        "replay.launch.py", f"bag:={bag}", f"policy_params:={parameters}", "loop:=true", f"namespace:={NAMESPACE}"
+    )
+    ros.until(lambda: "[ros2-2]: process started" in child.output)
+    assert child.output.index("Ready on") < child.output.index("[ros2-2]: process started")
+
+
+@pytest.mark.parametrize(("kind", "node", "index"), [("policy", PolicyNode, 0), ("planner", PlannerNode, 1)])
+def test_rviz_shows_every_marker_and_image_topic_of_a_node(kind, node, index, settings):
+    from tt_policy_nodes.device import DeviceManager
+
+    world = World()
+    with DeviceManager("torch") as device:
+        world.add(node, settings[index], device)
+    displays = yaml.safe_load((ROOT / f"config/{kind}.rviz").read_text())["Visualization Manager"]["Displays"]
+    shown = {(each["Topic"]["Value"], each["Class"].rpartition("/")[2]) for each in displays if "Topic" in each}
+    published = {(each.topic, each.type.rpartition("/")[2]) for each in world.host.publishers}
+    assert shown == {each for each in published if each[1] in ("MarkerArray", "Image")}
