@@ -13,7 +13,7 @@ BACKENDS = ("auto", "ttnn", "torch", "mock")
 
 
 def resolve_backend(name: str) -> str:
-    """A card that is busy, broken or without its driver still counts as a card: that is an error, not a reason for torch."""
+    """A card that is busy, broken or without its driver is an error, and no reason to take torch."""
     if name != "auto":
         return name
     return "ttnn" if host.card_ids() or host.card_on_bus() else "torch"

@@ -49,7 +49,7 @@ def padded(x: torch.Tensor, rows: int, width: int | None = None, value: float = 
 
 @dataclass(frozen=True)
 class Weights:
-    """The tensors of a checkpoint under a prefix, in float32. `read` takes a full name and the shape that it must have."""
+    """A checkpoint's tensors under a prefix, in float32. `read` takes a full name and the shape that it must have."""
 
     read: Callable[[str, tuple[int, ...]], torch.Tensor]
     prefix: str = ""

@@ -1,4 +1,4 @@
-"""Small untrained checkpoints in the real formats. They exercise every part of the nodes, and their output means nothing."""
+"""Small untrained checkpoints in the real formats. They exercise the nodes, and their output means nothing."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _SPECIAL_TOKENS = ("im_start", "im_end", "vision_start", "vision_end", "image")
 
 
 def write_groot(folder: Path) -> None:
-    """N1.7 for `new_embodiment`: cameras `front` and `wrist`, five arm joints in degrees and a gripper from 0 to 100."""
+    """N1.7 for `new_embodiment`: cameras `front` and `wrist`, five joints in degrees, a gripper from 0 to 100."""
 
     def transformer(layers: int, head_size: int) -> dict[str, int]:
         return {"num_layers": layers, "num_attention_heads": 2, "attention_head_dim": head_size}

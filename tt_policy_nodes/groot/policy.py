@@ -137,9 +137,11 @@ class GrootPolicy:
             self._previous = Chunk(normalized, actions)
             return {name: values.astype(np.float32) for name, values in actions.items()}
 
-    def reset(self) -> None:
-        """Forget the previous chunk, so that the next one does not continue it."""
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the previous chunk, so that the next one does not continue it. A seed also restarts the noise."""
         self._previous = None
+        if seed is not None:
+            self._random = np.random.default_rng(seed)
 
     def check_instruction(self, instruction: str) -> None:
         """Raise `InputError` if `act` would refuse it."""

@@ -1,4 +1,4 @@
-"""The ways between a dataset's units and the network's. Statistics are `[width]`, or `[rows, width]` for each action row."""
+"""The ways between a dataset's units and the network's. Statistics are `[width]` or `[action rows, width]`."""
 
 from __future__ import annotations
 

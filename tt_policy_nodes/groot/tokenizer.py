@@ -40,10 +40,12 @@ class TextTokenizer:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         try:
-            self._tokenizer = Tokenizer.from_str(tokenizer_json(*_vocabulary_and_merges(folder))).compile()
+            tokenizer: Any = Tokenizer.from_str(tokenizer_json(*_vocabulary_and_merges(folder)))
+            # Version 1.0 added this step, and has no release for Python 3.10.
+            self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         except CheckpointError:
             raise
-        except (ValueError, KeyError, TypeError, OSError) as error:
+        except Exception as error:  # which is all that tokenizers 0.x raises
             raise CheckpointError(f"The tokenizer in {folder} cannot be read: {error}") from error
 
     def __call__(self, text: str) -> list[int]:

@@ -100,7 +100,7 @@ class Guide:
         return growth, starts, stops
 
     def _to_route(self, x: Tensor, y: Tensor, values: Values) -> list[Tensor]:
-        """The way from each of the ego's points to the nearest point of the route. Here points are rows, segments columns."""
+        """The way from each of the ego's points to the route. Here points are rows, and segments are columns."""
         ops, binary = self._ops, self._ops.binary
         origin_x, origin_y, dx, dy, inverse_square = (values[name] for name in _SEGMENT_ROWS)
         back_x, back_y = (

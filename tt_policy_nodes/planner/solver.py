@@ -13,7 +13,7 @@ _BETA_MIN, _BETA_MAX, _LAST_TIME = 0.1, 20.0, 1e-3
 
 
 def schedule(steps: int) -> tuple[np.ndarray, np.ndarray]:
-    """The time of each of the `steps + 1` evaluations, and for each update the weights of x, the estimate and the last one."""
+    """The times of the `steps + 1` evaluations, and each update's weights for x and the two newest estimates."""
     ends = np.array([1.0, _LAST_TIME])
     log_alpha = -(_BETA_MAX - _BETA_MIN) / 4 * ends**2 - _BETA_MIN / 2 * ends
     half_log_snr = np.linspace(*(log_alpha - np.log(-np.expm1(2 * log_alpha)) / 2), steps + 1)

@@ -113,8 +113,12 @@ class FusedOps(StockOps):
         if mask is not None:
             buffers["MASK"] = Buffer(mask)
         constants = {
-            "HEAD": head, "QUERIES": tiles(rows) // batch, "KEYS": keys,
-            "Q_WIDTH": tiles(q.shape[1]), "KV_WIDTH": tiles(kv.shape[1]), "K_START": tiles(kv.shape[1] - 2 * width),
+            "HEAD": head,
+            "QUERIES": tiles(rows) // batch,
+            "KEYS": keys,
+            "Q_WIDTH": tiles(q.shape[1]),
+            "KV_WIDTH": tiles(kv.shape[1]),
+            "K_START": tiles(kv.shape[1] - 2 * width),
             "MASK_IS_ROW": mask is not None and mask.shape[0] == 1,
             "SCORE_GAIN": 1 + 3 * CUT_LOSS,  # a right operand keeps one bit less than a left one
             "VALUE_GAIN": 1 + 2 * CUT_LOSS,

@@ -75,7 +75,8 @@ def _lock_card(device_id: int, held: ExitStack) -> None:
     cards = card_ids()
     if not cards and card_on_bus():
         raise DeviceError(
-            f"A Tenstorrent card is plugged in, but {DEVICE_FOLDER} is empty. Install its driver, tt-kmd, or use backend:=torch."
+            f"A Tenstorrent card is plugged in, but {DEVICE_FOLDER} is empty. "
+            "Install its driver, tt-kmd, or use backend:=torch."
         )
     if not cards:
         raise DeviceError(f"No Tenstorrent card was found in {DEVICE_FOLDER}. Use backend:=torch to run without one.")
@@ -101,7 +102,8 @@ def _prepare_process(kind: str) -> None:
     package = importlib.util.find_spec("ttnn")
     if package is None or package.origin is None:
         raise DeviceError(
-            "ttnn is not installed. Install this package with its `ttnn` extra, on Python 3.10 or 3.12, or use backend:=torch."
+            "ttnn is not installed. Install this package with its `ttnn` extra, on Python 3.10 or 3.12, "
+            "or use backend:=torch."
         )
     if _chosen_kind not in (None, kind):
         raise DeviceError(f"ttnn was set up for a {_chosen_kind} in this process. Use another process for a {kind}.")

@@ -274,13 +274,7 @@ class StockOps(Ops):
         (batch, count, rows, size), keys = q.shape, k.shape[2]
         self.products.append(Product(4 * batch * count * rows * keys * size, None, batch * count * tiles(rows)))
         if q.dtype == ttnn.float32:  # which ttnn's fused attention does not take
-            scores = ttnn.matmul(
-                q, ttnn.transpose(k, -1, -2), compute_kernel_config=self._exact, memory_config=ttnn.DRAM_MEMORY_CONFIG
-            )
-            if mask is not None:
-                scores = ttnn.add(scores, mask)
-            weights = ttnn.softmax(scores, dim=-1, compute_kernel_config=self._exact, numeric_stable=True)
-            mixed = ttnn.matmul(weights, v, compute_kernel_config=self._exact)
+            mixed = self._wide_attention(q, k, v, mask)
         else:
             chunks = ttnn.SDPAProgramConfig(
                 compute_with_storage_grid_size=self.grid,
@@ -299,6 +293,21 @@ class StockOps(Ops):
             )
         joined = ttnn.experimental.nlp_concat_heads(mixed, memory_config=self._like(q))
         return ttnn.reshape(joined, (batch * rows, count * size))
+
+    def _wide_attention(self, q: ttnn.Tensor, k: ttnn.Tensor, v: ttnn.Tensor, mask: ttnn.Tensor | None) -> ttnn.Tensor:
+        """The softmax is spelled out, because ttnn's own cuts its input to 10 bits."""
+
+        def product(a: ttnn.Tensor, b: ttnn.Tensor) -> ttnn.Tensor:
+            cut = ttnn.matmul(a, b, compute_kernel_config=self._exact, memory_config=ttnn.DRAM_MEMORY_CONFIG)
+            return ttnn.multiply(cut, 1 + 3 * CUT_LOSS)  # a right operand keeps one bit less than a left one
+
+        scores = product(q, ttnn.transpose(k, -1, -2))
+        if mask is not None:
+            scores = ttnn.add(scores, mask)
+        weights = ttnn.exp(
+            ttnn.subtract(scores, ttnn.max(scores, dim=-1, keepdim=True, compute_kernel_config=self._exact))
+        )
+        return ttnn.divide(product(weights, v), self.fold_rows("sum", weights))
 
     def add(self, a: ttnn.Tensor, b: ttnn.Tensor, activation: Activation | None = None) -> ttnn.Tensor:
         shape, rows = tuple(a.shape), b.shape[0]

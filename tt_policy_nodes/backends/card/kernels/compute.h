@@ -3,7 +3,6 @@
 #include "api/compute/binary_max_min.h"
 #include "api/compute/compute_kernel_api.h"
 #include "api/compute/compute_kernel_hw_startup.h"
-#include "api/compute/copy_dest_values.h"
 #include "api/compute/eltwise_binary_sfpu.h"
 #include "api/compute/eltwise_unary/binop_with_scalar.h"
 #include "api/compute/eltwise_unary/exp.h"
@@ -55,8 +54,7 @@ void finish(uint32_t cb) {
 void emit() {
 #if SPLIT
     constexpr uint32_t wide = uint32_t(DataFormat::Float32), half = uint32_t(DataFormat::Float16_b);
-    copy_dest_values_init();
-    copy_dest_values<DataFormat::Float32>(0, 1);
+    OP(binary_max_tile, 0, 0, 1);  // a copy; the header of the plain one makes the compiler print warnings
     typecast_tile_init<wide, half>();
     typecast_tile<wide, half>(1);
     OP(sub_binary_tile, 0, 1, 0);
