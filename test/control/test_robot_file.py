@@ -77,6 +77,8 @@ def test_a_tilde_is_the_home_folder(load, tmp_path, monkeypatch):
         ("fps: 30", "fps: true", "fps must be a number, not true."),
         ("fps: 30", "fps: 30\nfps: 15", 'line 3: found duplicate key "fps"'),
         ("fps: 30", "fps: 30\nversion: 2\nnew_key: 1", "has version 2, and this release reads version 1"),
+        ("unit: degrees", "unit: ", "state.single_arm leaves 'unit' empty"),
+        ("fps: 30", "fps:\u00a030", "no-break spaces"),
         ("degrees", "degree", "It should be 'radians' or 'degrees'."),
         ("unit: degrees", "unit: degrees, scale: 2", "gives both 'unit' and 'scale'"),
         ("57.3", "0", "state.gripper has a scale of 0"),

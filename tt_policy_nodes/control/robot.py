@@ -14,6 +14,7 @@ from tt_policy_nodes.errors import choices
 VERSION = 1
 TWIST_COLUMNS = ("linear_x", "linear_y", "linear_z", "angular_x", "angular_y", "angular_z")
 ROUTES = ("trajectory_topic", "command_topic", "pose_topic", "twist_topic", "gripper_action")
+_MAY_BE_EMPTY = ("actions", "data_config", "letterbox", "max_instruction_tokens")
 
 Kind = Literal["joint_positions", "joint_velocities", "pose", "twist", "other"]  # in ActionGroup's order
 
@@ -64,9 +65,11 @@ class _Section(BaseModel):
         if given is None:
             return {}
         if isinstance(given, dict):
-            for key in given:
+            for key, value in given.items():
                 if key not in cls.model_fields:
                     raise ValueError(f"has no key '{key}'. {choices(key, cls.model_fields)}")
+                if value is None and key not in _MAY_BE_EMPTY:  # a forgotten unit or limit must not pass for none
+                    raise ValueError(f"leaves '{key}' empty. Fill it in or remove it")
         return given
 
     def _given(self, *keys: str) -> list[str]:

@@ -31,7 +31,8 @@ def load_robot(file: str | os.PathLike[str]) -> Robot:
     try:
         content = YAML(typ="safe", pure=True).load(data)  # YAML 1.2: a joint may be called `no`, and 1e-3 is a number
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
-        raise ConfigError(f"{path} is not valid YAML: {_yaml_problem(error)}.") from error
+        hint = " It has no-break spaces: replace them with plain ones." if "\u00a0".encode() in data else ""
+        raise ConfigError(f"{path} is not valid YAML: {_yaml_problem(error)}.{hint}") from error
     return parse_robot(content, str(path))
 
 
