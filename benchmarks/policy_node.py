@@ -113,9 +113,8 @@ def measure_work(folder, chunks):
     assert world.chunks == len(rows) and node.enabled
     print(f"Own work for a chunk with two cameras, on one thread, in ms ({chunks} chunks)")
     for name, values in zip(("wall", "CPU", "wall, resizing alone"), 1e3 * np.array(rows[10:]).T, strict=True):
-        print(
-            f"  {name:<22} min {values.min():5.2f}   median {np.median(values):5.2f}   p95 {np.percentile(values, 95):5.2f}"
-        )
+        least, median, high = np.percentile(values, (0, 50, 95))
+        print(f"  {name:<22} min {least:5.2f}   median {median:5.2f}   p95 {high:5.2f}")
 
 
 def measure_images(folder, seconds, reliability):

@@ -40,6 +40,9 @@ class Kinematics:
             self.visuals = [visual for link in urdf.findall("link") for visual in _visuals(link)]
             self._frames = UrdfTransformManager(check=False)
             self._frames.load_urdf(_skeleton(urdf))
+            self.move(dict.fromkeys(self._joints, 0.0))  # a bad axis shows only now
+            if not np.isfinite([*self._frames.transforms.values(), *(it.origin for it in self.visuals)]).all():
+                raise ValueError("an origin or an axis is not finite")
         except (UrdfException, ValueError, KeyError, IndexError) as error:
             raise InputError(f"The URDF's links and joints cannot be read: {error}") from error
         self._above = {joint.child: joint for joint in self._joints.values()}

@@ -188,6 +188,10 @@ def test_a_damaged_compressed_frame_is_dropped_and_counted(tmp_path):
     assert rig.policy.calls[0].video["front"][0, 0, 0].tolist() == [0, 0, 255]
     assert (rig.figures["dropped./front/compressed"], rig.figures["state"]) == ("1", "running")
 
+    frames = iter([png[:50]] * 100)
+    assert rig.run(1).figures["state"] == "holding"
+    assert "cameras.front: The compressed image is damaged" in rig.status.message
+
 
 def test_broken_messages_are_dropped_and_the_node_lives(tmp_path):
     rig = Rig(tmp_path).run(0.5)

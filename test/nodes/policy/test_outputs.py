@@ -1,5 +1,7 @@
 """Each kind of action group, at its own kind of controller."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -7,6 +9,7 @@ from scipy.spatial.transform import Rotation
 from support.controller import assert_accepted
 from support.policy import ARM, CHUNKS, STREAM, TRAJECTORY, Rig, embodiment, key, robot_with, urdf, wave
 from tt_policy_nodes.messages.codec import SECOND, header, make, nanoseconds
+from tt_policy_nodes.nodes.lockstep import LockstepHost
 
 
 def with_group(folder, action, rows, width, state=None, arm=None, pose_format=None, **parameters):
@@ -75,6 +78,17 @@ def test_a_gripper_gets_a_goal_for_each_real_change_only(tmp_path):
     first, second = (goal["command"] for _, goal in rig.run(0.5).world.goals["/gripper"])
     assert abs(first["position"]) < 0.011
     assert second == {"position": 0.8, "max_effort": 20.0}
+
+
+def test_nothing_moves_while_the_grippers_server_is_away(tmp_path, monkeypatch):
+    client = SimpleNamespace(is_ready=lambda: False, send=lambda goal: None)
+    monkeypatch.setattr(LockstepHost, "action_client", lambda *_: client)
+    rig = with_group(tmp_path, {"gripper_action": "/gripper", "joints": "finger"}, np.sin, 1).run(0.5)
+    assert "Nobody serves the action /gripper" in rig.status.message
+    assert not rig.world.output[STREAM]
+
+    client.is_ready = lambda: True
+    assert rig.run(0.5).world.output[STREAM]
 
 
 @pytest.mark.parametrize("stamped", [False, True])

@@ -265,6 +265,25 @@ def test_a_dead_input_holds_and_is_named_until_it_returns(tmp_path, topic, name)
     assert np.abs(np.diff(values, axis=0)).max() < 0.02
 
 
+def test_a_camera_that_dies_is_named_even_if_the_chunk_ends_before_its_age_limit(tmp_path):
+    rig = Rig(tmp_path, robot_with(max_age=2)).run(1)
+    del rig.sensors["/front"]
+
+    assert rig.run(0.7).figures["state"] == "holding"
+    assert "The newest frame of cameras.front is 0.5" in rig.status.message
+
+
+def test_a_stream_that_was_held_up_does_not_leap_ahead(tmp_path):
+    rig = Rig(tmp_path, robot_with(max_age=2), embodiment(rows=40)).run(3)
+    rig.world.jump(rig.world.time + SECOND // 3)
+
+    _, values = rig.run(1).stream()
+
+    assert np.abs(np.diff(values, axis=0)).max() < 0.015
+    assert any("No command was sent for 0.3" in status.message for status in rig.world.statuses())
+    assert rig.figures["state"] == "running"
+
+
 def test_without_auto_resume_a_hold_disables_the_policy(tmp_path):
     rig = Rig(tmp_path, robot_with(max_age=0.15), auto_resume=False).run(1)
     del rig.sensors["/front"]

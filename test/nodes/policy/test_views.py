@@ -44,9 +44,10 @@ def test_markers_hang_from_the_last_link_that_the_policy_does_not_move(tmp_path)
     assert ("ghost", 0) not in markers
 
 
-def test_a_urdf_that_cannot_be_drawn_does_not_stop_the_robot(tmp_path):
+@pytest.mark.parametrize("change", [('<link name="base"/>', ""), ("0 0 1", "0 1"), ("0.2 0 0", "nan 0 0")])
+def test_a_urdf_that_cannot_be_drawn_does_not_stop_the_robot(tmp_path, change):
     rig = Rig(tmp_path)
-    text = urdf(dict.fromkeys(ARM, (-3, 3, 9))).data.replace('<link name="base"/>', "")
+    text = urdf(dict.fromkeys(ARM, (-3, 3, 9))).data.replace(*change)
     rig.world.send("/robot_description", make("std_msgs/msg/String", data=text))
 
     assert rig.run(0.3).figures["state"] == "running"

@@ -107,6 +107,11 @@ class Inputs:
             f"{where} is stale{which}, {age / SECOND:.2f} s old with a limit of {limit / SECOND:g} s. {advice}".rstrip()
         )
 
+    def why_nothing_new(self, now: int) -> str:
+        """The reason for a want of observations, while no input has yet passed its age limit."""
+        slowest = max(self.cameras.values(), key=lambda camera: camera.age(now))
+        return f"The newest frame of {slowest.name} is {slowest.age(now) / SECOND:.2f} s old."
+
     def observe(self, after: int | None = None) -> Observation | None:
         """The newest instant that every camera has reached, if it is later than `after` and its history is whole."""
         stamps = [camera.history.newest for camera in self.cameras.values()]

@@ -11,6 +11,7 @@ from tt_policy_nodes.control.groups import Group, by_route
 from tt_policy_nodes.control.limits import Limits
 from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.control.timeline import Timeline
+from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.nodes.diagnostics import Recent
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.policy.chunks import Chunk
@@ -20,6 +21,8 @@ from tt_policy_nodes.nodes.policy.outputs import Outputs
 
 if TYPE_CHECKING:
     from tt_policy_nodes.groot.embodiment import Embodiment
+
+_LONGEST_PAUSE = SECOND // 4
 
 
 class Motion:
@@ -57,6 +60,13 @@ class Motion:
 
     def has_run_out(self, now: int) -> bool:
         return self.timeline.end is not None and now > self.timeline.end
+
+    def stall(self, now: int) -> str:
+        """After a long pause between ticks, the next streamed command would leap ahead."""
+        pause = 0 if self._ticked is None else now - self._ticked
+        if pause > _LONGEST_PAUSE and self.is_moving and self.outputs.has_streams:
+            return f"No command was sent for {pause / SECOND:.2f} s: the host is too busy, or the clock has jumped."
+        return ""
 
     def limits_differ(self, limits: Mapping[str, Limits]) -> bool:
         return any(not new.equals(self.timeline.limits[name]) for name, new in limits.items())

@@ -68,6 +68,7 @@ class PolicyNode:
         self._instruction = self._refused_instruction = ""
         self._held = ""  # why the enabled robot does not move, or autostart cannot enable it
         self._fault = ""  # what disabled the policy, or spoilt the last chunk
+        self._broken_frame = ""  # why the last observation could not be used
         self._too_slow = False
         self._sequence = self._holds = 0
         self._latency, self._inference_time = Recent(), Recent()
@@ -192,7 +193,7 @@ class PolicyNode:
         """Bring the state up to now, and ask for a chunk if one is due. Gives what is missing for that."""
         self._last_time = now = self._host.now()
         obstacle = " ".join(self._inputs.problems(now)) or ("" if self._instruction else _NO_INSTRUCTION)
-        if cause := obstacle or self._overdue(now) or self._refused_instruction or self._cannot_command():
+        if cause := obstacle or self._overdue(now) or self._refused_instruction or self._cannot_command(now):
             self._hold(cause, now)
         elif self._motion.has_run_out(now):
             self._on_chunk_end(now)
@@ -201,8 +202,10 @@ class PolicyNode:
             self._ask(now, may_command=not cause)
         return obstacle
 
-    def _cannot_command(self) -> str:
-        return (self._description.problem or self._motion.outputs.problem()) if self.enabled else ""
+    def _cannot_command(self, now: int) -> str:
+        if not self.enabled:
+            return ""
+        return self._description.problem or self._motion.outputs.problem() or self._motion.stall(now)
 
     def _overdue(self, now: int) -> str:
         limit = self._parameters["inference_timeout"]
@@ -215,10 +218,12 @@ class PolicyNode:
             self._motion.finish(now)
             self._observed = now
             self._pace.forget_time()
-            return
-        self._too_slow = True
-        waited = now - self._request.asked if self._request else 0
-        self._hold(self._missed_deadline(max(waited, self._pace.delay)), now)
+        elif self._request and not self._broken_frame:
+            self._too_slow = True
+            self._hold(self._missed_deadline(max(now - self._request.asked, self._pace.delay)), now)
+        else:
+            cause = self._broken_frame or self._inputs.why_nothing_new(now)
+            self._hold(f"The chunk ran out for want of a new observation. {cause}", now)
 
     def _missed_deadline(self, delay: int) -> str:
         return (
@@ -249,11 +254,12 @@ class PolicyNode:
 
     def _on_answer(self, request: Request, answer: Future[tuple[Chunk, Drawn]]) -> None:
         self._advance(infer=False)  # a stop that is due must come before the answer is used
-        self._request, now = None, self._last_time
+        self._request, self._broken_frame, now = None, "", self._last_time
         try:
             chunk, drawn = answer.result()
         except BrokenFrameError as error:
             self._inputs.discard(error)
+            self._broken_frame = f"{error.frame.camera.name}: {error}"
             self._pace.forget_time()
         except PolicyNodesError as error:
             self._stop_for(f"A chunk was dropped. {error}", now)
@@ -286,7 +292,7 @@ class PolicyNode:
             return Status(Level.ERROR, "stopped", f"Stopped until enabled again. {self._fault}")
         if self.enabled and self._held:
             return Status(Level.ERROR, "holding", f"Holding. {self._held}")
-        if obstacle:
+        if obstacle := obstacle or ("" if self._motion.is_moving else self._broken_frame):
             return Status(Level.WARN, "waiting", f"Waiting. {obstacle}")
         if problem := self._held or self._overdue(self._last_time) or self._refused_instruction:
             return Status(Level.ERROR, "disabled", problem)

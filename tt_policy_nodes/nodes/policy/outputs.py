@@ -57,6 +57,10 @@ class Outputs:
                     (host.publisher(topic, controllers.stream_type(route, groups), Qos()), route, groups)
                 )
 
+    @property
+    def has_streams(self) -> bool:
+        return bool(self._streams)
+
     def problem(self) -> str:
         for gripper in self._grippers:
             if not gripper.client.is_ready():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from tt_policy_nodes.nodes.policy.inputs import Inputs
 from tt_policy_nodes.nodes.policy.views import Views
 
 _PERIOD = SECOND
+_NUMBER = re.compile(r"[-\d.]+")  # ages and delays change all the time, and are no news
 _LOG_AGAIN = 10 * SECOND
 
 
@@ -26,16 +28,17 @@ class Status:
 class Report:
     def __init__(self, host: Host, inputs: Inputs, views: Views, figures: Callable[[], Mapping[str, object]]) -> None:
         self._host, self._inputs, self._views, self._figures = host, inputs, views, figures
-        self._shown: tuple[Level, str] | None = None
+        self._shown = ""
         self._published = self._logged = 0
 
     def update(self, status: Status, instruction: str) -> None:
-        """A new state is told at once, and a lasting one again from time to time."""
+        """A new state or cause is told at once, and a lasting one again from time to time."""
         now = self._host.now()
-        is_new = (status.level, status.state) != self._shown
+        gist = _NUMBER.sub("", status.text)
+        is_new = gist != self._shown
         if not is_new and 0 <= now - self._published < _PERIOD:
             return
-        self._shown, self._published = (status.level, status.state), now
+        self._shown, self._published = gist, now
         values = {"state": status.state, "instruction": instruction, **self._figures(), **self._input_figures(now)}
         self._host.diagnose("policy", status.level, status.text, values)
         self._views.show_status(instruction, status.level, status.text)

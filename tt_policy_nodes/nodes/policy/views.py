@@ -29,6 +29,7 @@ _MARKER, _MARKERS = "visualization_msgs/msg/Marker", "visualization_msgs/msg/Mar
 _SHAPES = {"box": "CUBE", "cylinder": "CYLINDER", "sphere": "SPHERE", "mesh": "MESH_RESOURCE"}
 _PATH_COLOUR, _GHOST_COLOUR = (1.0, 0.6, 0.1, 1.0), (0.3, 0.7, 1.0, 0.4)
 _TEXT_COLOURS = {Level.OK: (1.0, 1.0, 1.0, 1.0), Level.WARN: (1.0, 0.8, 0.2, 1.0), Level.ERROR: (1.0, 0.3, 0.3, 1.0)}
+_PATH_POINTS = 16  # each costs a pass through the kinematics, for which the chunk waits
 _TEXT_HEIGHT, _TEXT_ABOVE_BASE = 0.03, 0.6  # metres
 
 Drawn = list[tuple[Publisher, bytes]]
@@ -41,7 +42,7 @@ def model_image_topic(camera: str) -> str:
 
 @dataclass(frozen=True)
 class Wanted:
-    """What had subscribers when an inference began. It is drawn on the inference thread, so no command waits for it."""
+    """What had subscribers when an inference began. It is drawn on the inference thread, clear of the streams."""
 
     images: Mapping[str, Publisher]
     markers: Publisher | None
@@ -75,7 +76,8 @@ class Wanted:
         tips = {group.name: robot.tip(group.columns) for group in groups if len(group.columns) > 1}
         ends = {name: (tip, robot.anchor(tip, joints) or tip) for name, tip in tips.items() if tip}
         paths: dict[str, list[np.ndarray]] = {name: [] for name in ends}
-        for row in np.hstack([chunk.rows[group.name] for group in groups]):
+        rows = np.hstack([chunk.rows[group.name] for group in groups])
+        for row in rows[np.linspace(0, len(rows) - 1, min(len(rows), _PATH_POINTS)).round().astype(int)]:
             robot.move(dict(zip(joints, row.tolist(), strict=True)))
             for name, (tip, anchor) in ends.items():
                 paths[name].append(robot.pose(tip, anchor)[:3, 3])
