@@ -8,6 +8,7 @@ from support.controller import assert_accepted
 from support.host import World
 from support.paths import ROOT, oracle
 from support.policy import Device, ScriptedPolicy, joint_state, picture, urdf
+from tt_policy_nodes.control.robot import Action, Camera, Robot, State
 from tt_policy_nodes.control.robot_file import load_robot
 from tt_policy_nodes.groot.embodiment import read_embodiment
 from tt_policy_nodes.messages.codec import header, make
@@ -70,3 +71,16 @@ def test_the_parameter_file_lists_every_parameter_at_its_default():
     (section,) = yaml.safe_load((ROOT / "config/groot_policy.yaml").read_text()).values()
 
     assert section["ros__parameters"] == dict(Parameters(PolicyNode.PARAMETERS))
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("policy.md", list(Parameters(PolicyNode.PARAMETERS))),
+        ("robot.md", [key for section in (Robot, Camera, State, Action) for key in section.model_fields]),
+    ],
+)
+def test_the_docs_name_every_parameter_and_key(page, names):
+    text = (ROOT / "docs" / page).read_text()
+
+    assert [name for name in names if f"`{name}`" not in text] == []
