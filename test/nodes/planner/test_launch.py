@@ -102,8 +102,8 @@ def test_included_under_a_namespace_it_plans_on_the_remapped_topics(ros, ros2_la
 def test_policy_params_adds_the_policy_to_the_planners_process(ros, ros2_launch, tmp_path, demo_files):
     aw.write_small_model(tmp_path / "diffusion_planner/v5.0")
     sections = yaml.safe_load((demo_files / "parameters.yaml").read_text())
-    policy = {"groot_policy": section for name, section in sections.items() if name.endswith("groot_policy")}
-    (tmp_path / "policy.yaml").write_text(yaml.safe_dump(policy))
+    (policy,) = (section for name, section in sections.items() if name.endswith("groot_policy"))
+    (tmp_path / "policy.yaml").write_text(yaml.safe_dump({"groot_policy": policy}))
     (tmp_path / "vehicle.yaml").write_text("/**:\n  ros__parameters:\n    wheel_tread: 1.25\n")
     files = {"policy_params": tmp_path / "policy.yaml", "vehicle_info_param_path": tmp_path / "vehicle.yaml"}
     child = ros2_launch(including(tmp_path, **files))
