@@ -39,7 +39,7 @@ def test_auto_takes_torch_without_a_card_and_says_so(machine, caplog):
 
 
 def test_ttnn_without_a_card_points_to_torch(machine):
-    with pytest.raises(DeviceError, match="No Tenstorrent card.*backend:=torch"):
+    with pytest.raises(DeviceError, match=r"No Tenstorrent card.*backend:=torch"):
         DeviceManager("ttnn")
 
 
@@ -55,7 +55,7 @@ def test_a_card_that_is_held_points_to_the_combined_launch(machine):
         fcntl.flock(card, fcntl.LOCK_EX)
         with pytest.raises(DeviceError, match=r"Another process holds card 0.*both\.launch\.py"):
             DeviceManager("auto")
-    with pytest.raises(DeviceError, match="no card with device_id 1. Found: 0"):
+    with pytest.raises(DeviceError, match=r"no card with device_id 1. Found: 0"):
         DeviceManager("auto", device_id=1)
     assert (ROOT / "launch/both.launch.py").exists()
 

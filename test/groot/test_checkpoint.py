@@ -220,5 +220,5 @@ def test_the_tokenizer_is_the_named_one_then_the_checkpoints_then_the_stored_one
     assert find_tokenizer(qwen, tmp_path, config).folder == qwen
     with pytest.raises(CheckpointError, match="is not Qwen's"):
         find_tokenizer(None, tmp_path, config)
-    with pytest.raises(CheckpointError, match="No tokenizer.*does not exist"):
+    with pytest.raises(CheckpointError, match=r"No tokenizer.*does not exist"):
         find_tokenizer(tmp_path / "nothing", tmp_path, config)

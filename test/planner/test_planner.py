@@ -96,5 +96,5 @@ def test_a_scene_takes_the_smallest_bucket_and_one_beyond_all_is_refused(folder,
 
 @pytest.mark.parametrize("settings", [{"buckets": []}, {"buckets": [(-1,)]}, {"steps": 1}, {"batch_size": 0}])
 def test_bad_settings_are_refused(folder, settings):
-    with torch_device() as device, pytest.raises(ConfigError, match="bucket|steps|batch_size"):
+    with torch_device() as device, pytest.raises(ConfigError, match=r"bucket|steps|batch_size"):
         DiffusionPlanner.load(folder, device, **settings)

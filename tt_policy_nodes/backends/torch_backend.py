@@ -58,7 +58,7 @@ class TorchOps(Ops):
 
     def norm(self, x: Tensor, norm: Norm) -> Tensor:
         if norm.rms:
-            return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + norm.epsilon) * norm.gain
+            return functional.rms_norm(x, list(x.shape[-1:]), norm.gain, norm.epsilon)
         return functional.layer_norm(x, x.shape[-1:], norm.gain, norm.bias, norm.epsilon)
 
     def attention(

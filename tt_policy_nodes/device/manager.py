@@ -220,7 +220,7 @@ def _exit_on_signal(number: int, frame: FrameType | None) -> None:
 
 
 def _catch_sigterm() -> bool:
-    """SIGTERM's default ends Python without closing the card, which can leave it hung. A program's own handler stays."""
+    """By default SIGTERM ends Python with the card open, which can leave it hung. A program's own handler stays."""
     if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         return False
     signal.signal(signal.SIGTERM, _exit_on_signal)

@@ -67,5 +67,6 @@ class Description:
         if problems:
             name = problems[0]
             raise CheckpointError(
-                f"{self.folder / 'config.json'}: {name} is {getattr(head, name)}, but '{embodiment.tag}' needs {needs[name]}."
+                f"{self.folder / 'config.json'}: {name} is {getattr(head, name)}, "
+                f"but '{embodiment.tag}' needs {needs[name]}."
             )

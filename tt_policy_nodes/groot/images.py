@@ -97,7 +97,7 @@ def _interpolate(frame: np.ndarray, size: tuple[int, int], mode: Literal["biline
 
     if frame.shape[:2] == size:
         return frame
-    image = torch.from_numpy(np.require(frame, requirements="CW")).permute(2, 0, 1)[None]
+    image = torch.from_numpy(np.require(frame, requirements=["C", "W"])).permute(2, 0, 1)[None]
     return torch.nn.functional.interpolate(image, size, mode=mode, antialias=True)[0].permute(1, 2, 0).numpy()
 
 

@@ -59,6 +59,15 @@ class MetadataFile:
     def modalities(self, tag: str) -> Modalities:
         return validated(Modalities, (self._file / tag / "modalities").content, f"{self._file.path}, embodiment {tag}")
 
+    def all_keys(self, tag: str) -> DataConfig:
+        """A data config with everything that the training data had, to show it. It is not that of training."""
+        known = self.modalities(tag)
+        return {
+            "cameras": list(known.video),
+            "state": dict.fromkeys(known.state),
+            "actions": dict.fromkeys(known.action),
+        }
+
     def fitting_data_configs(self, tag: str) -> list[str]:
         modalities = self.modalities(tag)
         return [name for name, keys in STOCK.items() if modalities.lacks(keys) is None]
@@ -66,7 +75,8 @@ class MetadataFile:
     def embodiment(self, tag: str, data_config: DataConfig) -> Embodiment:
         if not data_config:
             raise ConfigError(
-                "An N1.5 checkpoint does not record its data config. Give data_config: the name used in training, or its "
+                "An N1.5 checkpoint does not record its data config. Give data_config: "
+                "the name used in training, or its "
                 f"keys spelled out. Stock ones that fit '{tag}': {', '.join(self.fitting_data_configs(tag)) or 'none'}."
             )
         keys, modalities = read_data_config(data_config), self.modalities(tag)

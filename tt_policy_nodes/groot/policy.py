@@ -210,7 +210,8 @@ def _checked_sizes(embodiment: Embodiment, given: Mapping[str, Sequence[int]]) -
             )
         if len(size) != 2 or not all(side in CAMERA_EDGES for side in size) or max(size) > LONGEST_ASPECT * min(size):
             raise ConfigError(
-                f"The size of camera '{name}' is {list(size)}. It must be a width and a height from {CAMERA_EDGES[0]} to "
+                f"The size of camera '{name}' is {list(size)}. "
+                f"It must be a width and a height from {CAMERA_EDGES[0]} to "
                 f"{CAMERA_EDGES[-1]} pixels, one at most {LONGEST_ASPECT} times the other."
             )
         sizes[name] = int(size[0]), int(size[1])

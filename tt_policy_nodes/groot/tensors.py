@@ -49,7 +49,8 @@ class TensorFiles:
         stored = file.get_slice(name)
         if tuple(stored.get_shape()) != shape:
             raise CheckpointError(
-                f"{path}: {name} has shape {stored.get_shape()}, not {list(shape)}. Check that config.json belongs to these weights."
+                f"{path}: {name} has shape {stored.get_shape()}, not {list(shape)}. "
+                "Check that config.json belongs to these weights."
             )
         if stored.get_dtype() not in _FLOATS:
             raise CheckpointError(

@@ -16,7 +16,8 @@ def schedule(steps: int) -> tuple[np.ndarray, np.ndarray]:
     """The times of the `steps + 1` evaluations, and each update's weights for x and the two newest estimates."""
     ends = np.array([1.0, _LAST_TIME])
     log_alpha = -(_BETA_MAX - _BETA_MIN) / 4 * ends**2 - _BETA_MIN / 2 * ends
-    half_log_snr = np.linspace(*(log_alpha - np.log(-np.expm1(2 * log_alpha)) / 2), steps + 1)
+    first, last = log_alpha - np.log(-np.expm1(2 * log_alpha)) / 2
+    half_log_snr = np.linspace(first, last, steps + 1)
     u = np.logaddexp(0, -2 * half_log_snr)
     times = 2 * u / (np.sqrt(_BETA_MIN**2 + 2 * (_BETA_MAX - _BETA_MIN) * u) + _BETA_MIN)
     alpha, sigma = np.exp(-u / 2), np.sqrt(-np.expm1(-u))

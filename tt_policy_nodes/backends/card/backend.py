@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 class _Buffers:
     """A graph's inputs and the values that cross its stages, at fixed places in DRAM."""
 
-    values: dict[str, ttnn.Tensor | tuple[ttnn.Tensor, ...]]
+    values: dict[str, ttnn.Tensor]  # or tuples of them, as `Ops.keys` gives
     written: dict[str, torch.Tensor] = field(default_factory=dict)
     use_l1: bool = True
 

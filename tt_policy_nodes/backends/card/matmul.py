@@ -29,7 +29,7 @@ def _divisors(number: int) -> list[int]:
 
 @cache
 def plan_matmul(shape: tuple[int, int, int], grid: tuple[int, int], tile_bytes: tuple[int, int, int]) -> MatmulPlan:
-    """`shape` is rows, inner size and columns; `grid` is x and y; `tile_bytes` are those of both operands and the output.
+    """`shape` is rows, inner size and columns, `grid` is x and y, and `tile_bytes` are for left, right and output.
 
     Of the three ways to share operands, the one that leaves each core the fewest output tiles wins.
     """

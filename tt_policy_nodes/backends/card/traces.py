@@ -1,7 +1,7 @@
 """Capturing and replaying traces, and the stand-in for both on the mock card, where either would crash the process.
 
 Two hazards shape every caller. A replay overwrites whatever lies where its temporaries were, so nothing may be
-allocated after the first capture. And addresses and scalars are frozen into a trace, so only buffers' contents may change.
+allocated after the first capture. And a trace freezes addresses and scalars: only buffers' contents may change.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ class Trace:
 
 
 class MockTrace(Trace):
-    """Runs the stage once under a capture's rule that every program is compiled already. `check_capture` has the other rules."""
+    """Runs the stage under a capture's rule that every program is compiled already. `check_capture` has the others."""
 
     def __init__(self, device: ttnn.MeshDevice, run: Callable[[], None]) -> None:
         device.set_program_cache_misses_allowed(False)
