@@ -16,16 +16,17 @@ def file(tmp_path):
     return write
 
 
-def test_values_are_typed_as_rcl_types_them(file, ros):
+def test_values_are_typed_and_overridden_as_rcl_does_it(file, ros):
     from tt_policy_nodes.ros.context import ros_context
     from tt_policy_nodes.ros.host import LiveHost
     from tt_policy_nodes.ros.parameters import given_values
 
-    path = file(f"groot_policy:\n  ros__parameters: {VALUES}\n")
-    (setup,) = node_setups([path])
-    with ros_context(["--ros-args", "--params-file", str(path)], int(ros.environment["ROS_DOMAIN_ID"])) as context:
+    path = file(f"/**:\n  ros__parameters: {{g: 1, h: 1}}\ngroot_policy:\n  ros__parameters: {VALUES}\n")
+    arguments = ["--ros-args", "--params-file", str(path), "-p", "g:=2", "-p", "h:=2"]
+    (setup,) = node_setups([], arguments)
+    with ros_context(arguments, int(ros.environment["ROS_DOMAIN_ID"])) as context:
         live = given_values(LiveHost(context, "groot_policy").node)
-    assert setup.values == {"a": True, "b": "1", "c": 0.001, "d": [1, 2], "e.f": "text", "g": 30}
+    assert setup.values == {"a": True, "b": "1", "c": 0.001, "d": [1, 2], "e.f": "text", "g": 30, "h": 2}
     assert setup.values == {name: list(live[name]) if name == "d" else live[name] for name in setup.values}
 
 

@@ -66,4 +66,4 @@ def test_motion_counts_only_where_it_was_measured():
 
 def test_a_seam_is_the_jump_from_the_last_prediction():
     chunks = [rows(0, [0, 0], [1, 1], [2, 2]), rows(0.1, [1.5, 1], [7, 7]), rows(9, [0, 0], [0, 0])]
-    assert seams(SIGNAL, chunks) == [(SECOND // 10, 0.5)]
+    assert seams(SIGNAL, chunks) == [(SECOND // 10, 0.5), (9 * SECOND, 7)]

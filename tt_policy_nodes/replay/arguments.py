@@ -72,8 +72,10 @@ def _setup(node: type[Node], sections: list[Section], rules: list[Rule]) -> Node
     namespace = next((to for key, to in own if key == "__ns"), next(iter(places), "")).rstrip("/")
     if namespace and not checked_name(namespace).startswith("/"):
         raise ConfigError(f"The namespace '{namespace}' must start with a slash.")
+    # rcl joins the sections of one pattern where the first of them stands.
+    patterns = list(dict.fromkeys(pattern for pattern, _ in sections))
     values: dict[str, Any] = {}
-    for pattern, given in sections:
+    for pattern, given in sorted(sections, key=lambda section: patterns.index(section[0])):
         expression = re.escape(pattern).replace(r"/\*\*", r"(/\w+)*").replace(r"/\*", r"/\w+")
         if re.fullmatch(expression, f"{namespace}/{name}"):
             values.update(given)

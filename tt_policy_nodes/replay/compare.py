@@ -67,9 +67,13 @@ def against_motion(
 
 
 def seams(signal: Signal, messages: Sequence[Rows]) -> list[tuple[int, float]]:
-    """For each message, how far its start lies from what the one before predicted for that time."""
-    pairs = (_at_our_times(later, earlier) for earlier, later in pairwise(messages))
-    return [(rows.stamp, _differences(signal, rows.values, other)[0].max()) for rows, other in pairs if len(other)]
+    """For each message, how far its start lies from what the one before predicted for that time, or from its end."""
+    jumps = []
+    for earlier, later in pairwise(messages):
+        time = (later.stamp - earlier.stamp) / SECOND + later.times[0]
+        predicted = np.array([[np.interp(time, earlier.times, column) for column in earlier.values.T]])
+        jumps.append((later.stamp, float(_differences(signal, later.values[:1], predicted).max())))
+    return jumps
 
 
 def _matches(ours: list[int], theirs: list[int]) -> list[tuple[int, int]]:

@@ -118,6 +118,9 @@ class Replayer:
                     result.problems.append(damage)
             except PolicyNodesError as error:
                 result.problems.append(str(error))
+            except Exception as error:  # a full disk, or a fault of ours that this bag brings out
+                log.exception("Replaying %s failed.", bag)
+                result.problems.append(f"{type(error).__name__}: {error}")
             if report:
                 report.add(result, section)
         return result

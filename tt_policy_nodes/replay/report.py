@@ -38,6 +38,7 @@ h2 { border-top: 1px solid #ccc; padding-top: 1em; overflow-wrap: anywhere; }
 img { max-width: 100%; }
 table { border-collapse: collapse; }
 th, td { text-align: left; padding: .25em 1.2em .25em 0; border-bottom: 1px solid #e4e4e4; vertical-align: top; }
+td:not(:last-child) { white-space: nowrap; }
 pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f5f5f5; padding: .7em; }
 figure { display: inline-block; margin: 0 6px 6px 0; max-width: 170px; vertical-align: top; }
 figcaption { font-size: 13px; color: #555; }
