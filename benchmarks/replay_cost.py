@@ -4,9 +4,14 @@
 
 It writes two bags with two 640x480 cameras at 30 Hz (55 MB a second), one ten times as long as the other, and replays
 each in a process of its own, on the demo's small checkpoint with real-time chunking and every output recorded.
+
+Replay's overhead is all that happens outside an inference: reading, decoding, the node's callbacks and commands, and
+writing. The work around the network is the rest of an inference, which a live node with RViz open does too:
+preprocessing, and drawing the pictures and markers.
 """
 
 import argparse
+import logging
 import multiprocessing
 import re
 import tempfile
@@ -15,12 +20,15 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
+
 from tt_policy_nodes.demo.arm import SimulatedArm
 from tt_policy_nodes.demo.files import NAMESPACE, write_files
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.nodes.lockstep import LockstepHost
 from tt_policy_nodes.nodes.parameters import Parameters
+from tt_policy_nodes.nodes.policy.inference import Request
 from tt_policy_nodes.replay import Replayer
 from tt_policy_nodes.replay.recorder import BagWriter, Recorder
 
@@ -34,26 +42,35 @@ def record(path, seconds):
         world.run_until(world.time + round(seconds * SECOND))
 
 
-def measure(parameters, bag):
-    """Wall and CPU seconds outside the network, the number of chunks, and the process's peak memory in MB."""
-    in_network = [0.0, 0.0]
-    run = DeviceManager.run
+def clocks():
+    return np.array([time.perf_counter(), time.process_time()])
+
+
+def time_in(owner, name):
+    """Wall and CPU seconds, which grow with every call of the method."""
+    spent, method = np.zeros(2), getattr(owner, name)
 
     def timed(*arguments, **keywords):
-        wall, cpu = time.perf_counter(), time.process_time()
-        outputs = run(*arguments, **keywords)
-        in_network[0] += time.perf_counter() - wall
-        in_network[1] += time.process_time() - cpu
-        return outputs
+        before = clocks()
+        result = method(*arguments, **keywords)
+        spent[:] += clocks() - before
+        return result
 
-    DeviceManager.run = timed
+    setattr(owner, name, timed)
+    return spent
+
+
+def measure(parameters, bag):
+    """The seconds of replay's overhead and of the work around the network, the chunks, and the peak memory in MB."""
+    logging.disable(logging.WARNING)
+    inference, network = time_in(Request, "run"), time_in(DeviceManager, "run")
     with Replayer(parameters, nodes=["policy"], ros_args=["-p", "join:=rtc"]) as replayer:
-        wall, cpu = time.perf_counter(), time.process_time()
+        before = clocks()
         result = replayer.run(bag, bag.with_suffix(".out"))
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        total = clocks() - before
     assert result, result
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-    return wall - in_network[0], cpu - in_network[1], result.messages[f"{NAMESPACE}/groot_policy/action_chunk"], peak
+    return total - inference, inference - network, result.messages[f"{NAMESPACE}/groot_policy/action_chunk"], peak
 
 
 def main():
@@ -68,12 +85,11 @@ def main():
             bag = Path(folder, f"bag{len(peaks)}")
             record(bag, seconds)
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                wall, cpu, chunks, peak = pool.submit(measure, parameters, bag).result()
+                overhead, around, chunks, peak = pool.submit(measure, parameters, bag).result()
             peaks.append(peak)
-            print(
-                f"{seconds:g} s of bag, {chunks} chunks: all but the network takes {wall / seconds:.1%} of the bag's "
-                f"duration ({cpu / seconds:.1%} as CPU time); peak memory {peak:.0f} MB"
-            )
+            print(f"{seconds:g} s of bag, {chunks} chunks, peak memory {peak:.0f} MB. Of the bag's duration:")
+            for name, (wall, cpu) in (("replay's overhead", overhead), ("around the network", around)):
+                print(f"  {name}: {wall / seconds:.1%} ({cpu / seconds:.1%} as CPU time)")
     print(f"Ten times the bag takes {peaks[1] / peaks[0]:.3f} times the memory.")
 
 
