@@ -148,6 +148,7 @@ def test_history_is_collected_anew_after_a_camera_was_away(tmp_path):
 
     calls = rig.run(1.5).policy.calls
 
+    assert rig.states[:2] == ["waiting", "running"]
     assert calls[-1].video["front"].min() >= 60
     assert {int(np.diff(call.video["front"][:, 0, 0, 0])[0]) for call in calls} == {20}
 

@@ -140,11 +140,13 @@ class Watched:
         self.is_enabled = value and accepted
 
     def jump(self, seconds):
+        self.world.host.dispatch(lambda: None)  # a jump shows only if the node reads the clock on both sides of it
         self.world.jump(self.world.time + round(seconds * SECOND))
         if seconds < 0:
             self.fresh = dict.fromkeys(INPUTS, -np.inf)
             self.calls_at_stop = len(self.rig.policy.calls)
             self.last_hand = self.last_hand and (self.world.time, self.last_hand[1])
+        self.world.host.dispatch(lambda: None)
 
 
 @settings(

@@ -298,6 +298,8 @@ class PolicyNode:
             return Status(Level.ERROR, "disabled", problem)
         if not self._device.has_values:
             return Status(Level.WARN, "mock", "The mock card gives no values, so no chunk or command is published.")
+        if self._autostart:
+            return Status(Level.OK, "waiting", "Collecting the earlier frames that the checkpoint needs.")
         if not self.enabled:
             return Status(Level.OK, "disabled", "Disabled: chunks only. Call ~/enable to move the robot.")
         if self._parameters["dry_run"]:
