@@ -68,7 +68,11 @@ class Backend(ABC):
 
     @abstractmethod
     def costs(self, stages: Sequence[Stage]) -> dict[str, dict[str, int]]:
-        """What each prepared stage dispatches, by its name. Empty where nothing is counted."""
+        """What each stage takes, by its name."""
+
+    def memory(self) -> dict[str, int]:
+        """The use of a device's own memory."""
+        return {}
 
     @abstractmethod
     def close(self) -> None: ...

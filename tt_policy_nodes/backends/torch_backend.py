@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -35,6 +36,7 @@ class TorchOps(Ops):
         """With `tile=32` the networks pad, mask and choose buckets as on the card, which tests use."""
         super().__init__()
         self.tile, self.static = tile, tile > 1
+        self.flops = 0  # of all products so far
 
     def constant(self, values: Tensor, precision: Precision) -> Tensor:
         return values.float().contiguous()
@@ -54,6 +56,7 @@ class TorchOps(Ops):
         return None if values is None else self.constant(values, Precision.SINGLE)
 
     def linear(self, x: Tensor, layer: Linear) -> Tensor:
+        self.flops += 2 * len(x) * layer.weight.numel()
         return _ACTIVATIONS[layer.activation](functional.linear(x, layer.weight, layer.bias))
 
     def norm(self, x: Tensor, norm: Norm) -> Tensor:
@@ -75,13 +78,20 @@ class TorchOps(Ops):
             q, k = self.norm(q, head_norms[0]), self.norm(k, head_norms[1])
         if rotation is not None:
             q, k = _rotate(q, *rotation), _rotate(k, *rotation)
-        return _attend(q, k, v, mask)
+        return self._attend(q, k, v, mask)
 
     def keys(self, kv: Tensor, heads: Heads) -> tuple[Tensor, ...]:
         return _heads(kv, 1, heads.size).contiguous().chunk(2, dim=1)
 
     def cross_attention(self, q: Tensor, keys: tuple[Tensor, ...], heads: Heads, mask: Tensor | None) -> Tensor:
-        return _attend(_heads(q, 1, heads.size), keys[0], keys[1], mask)
+        return self._attend(_heads(q, 1, heads.size), keys[0], keys[1], mask)
+
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+        if (shared := q.shape[1] // k.shape[1]) > 1:
+            k, v = k.repeat_interleave(shared, dim=1), v.repeat_interleave(shared, dim=1)
+        self.flops += 4 * q.numel() * k.shape[2]
+        mixed = functional.scaled_dot_product_attention(q, k, v, mask, scale=1.0)
+        return mixed.transpose(1, 2).reshape(q.shape[0] * q.shape[2], -1)
 
     def add(self, a: Tensor, b: Tensor, activation: Activation | None = None) -> Tensor:
         total = a + b if len(b) in (1, len(a)) else (a.unflatten(0, (-1, len(b))) + b).flatten(0, 1)
@@ -134,20 +144,16 @@ def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return torch.addcmul(x * cos, torch.cat([-second, first], dim=-1), sin)
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
-    if (shared := q.shape[1] // k.shape[1]) > 1:
-        k, v = k.repeat_interleave(shared, dim=1), v.repeat_interleave(shared, dim=1)
-    mixed = functional.scaled_dot_product_attention(q, k, v, mask, scale=1.0)
-    return mixed.transpose(1, 2).reshape(q.shape[0] * q.shape[2], -1)
-
-
 class TorchBackend(Backend):
     """Runs stages as they come: there is nothing to allocate or capture."""
+
+    ops: TorchOps
 
     def __init__(self, threads: int | None) -> None:
         if threads is not None:
             torch.set_num_threads(threads)
         self.ops = TorchOps()
+        self._flops: WeakKeyDictionary[Stage, int] = WeakKeyDictionary()
         self.description = f"torch {torch.__version__} on the CPU, float32, {torch.get_num_threads()} thread(s)"
 
     def prepare(self, graphs: Sequence[Graph]) -> None:
@@ -161,12 +167,14 @@ class TorchBackend(Backend):
         for index, stage in enumerate(call.stages):
             if index:
                 yield
+            before = self.ops.flops
             with torch.inference_mode():
                 values.update(stage.run(values))
+            self._flops[stage] = self.ops.flops - before
         return {name: values[name] for name in call.outputs}
 
     def costs(self, stages: Sequence[Stage]) -> dict[str, dict[str, int]]:
-        return {}
+        return {stage.name: {"flops": self._flops[stage]} for stage in stages}
 
     def close(self) -> None:
         pass

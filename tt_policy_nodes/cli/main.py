@@ -16,7 +16,7 @@ from tt_policy_nodes.errors import PolicyNodesError
 
 COMMANDS = {
     "demo": "run both nodes against a simulated arm and car",
-    "init": "write a robot file and a parameter file for a checkpoint",
+    "init": "list what a checkpoint needs, and write a robot file for it",
     "doctor": "check the installation, the card, and a robot or a bag against a checkpoint",
     "run": "run the policy node, the planner node or both",
     "replay": "run the nodes on a bag, and compare the result",

@@ -115,13 +115,17 @@ class DeviceManager:
             self._catches_sigterm = False
 
     def costs(self) -> dict[str, dict[str, Any]]:
-        """For each model's last call, what ttnn dispatched: totals, and each stage under "stages". Empty on torch."""
+        """What each model's last call dispatched: totals, and each stage under "stages". torch counts only "flops"."""
 
         def count() -> dict[str, dict[str, Any]]:
             counted = {name: self._opened.costs(stages) for name, stages in self._last_stages.items()}
             return {name: {**_totals(list(each.values())), "stages": each} for name, each in counted.items() if each}
 
         return self._scheduler.exclusive(count)
+
+    def memory(self) -> dict[str, int]:
+        """The card's DRAM outside its trace region, that region, and the programs in all traces. Empty on torch."""
+        return self._scheduler.exclusive(self._opened.memory)
 
     def freeze(self, reason: str) -> None:
         """Refuse changes of shape or model, which stop the device for a long time, until `thaw(reason)`."""

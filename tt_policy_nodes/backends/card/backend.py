@@ -139,11 +139,13 @@ class CardBackend(Backend):
         return True
 
     def _capture(self, graph: Graph, stage: Stage) -> None:
-        kind, buffers = MockTrace if self._claim.kind == "mock" else Trace, self._buffers[graph]
-        with recording() as nodes:
-            self._traces[stage] = kind(self._device, lambda: self._dispatch(buffers, stage))
-        check_capture(nodes, stage.name)
-        self._costs[stage] = count_costs(nodes, self.ops.weights, self.ops.products, self.ops.cores)
+        def run() -> None:
+            with recording() as nodes:
+                self._dispatch(self._buffers[graph], stage)
+            check_capture(nodes, stage.name)
+            self._costs[stage] = count_costs(nodes, self.ops.weights, self.ops.products, self.ops.cores)
+
+        self._traces[stage] = (MockTrace if self._claim.kind == "mock" else Trace)(self._device, run)
 
     def _dispatch(self, buffers: _Buffers, stage: Stage) -> None:
         self.ops.products.clear()

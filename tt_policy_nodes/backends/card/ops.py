@@ -272,14 +272,17 @@ class StockOps(Ops):
 
     def _attend(self, q: ttnn.Tensor, k: ttnn.Tensor, v: ttnn.Tensor, mask: ttnn.Tensor | None) -> ttnn.Tensor:
         (batch, count, rows, size), keys = q.shape, k.shape[2]
-        self.products.append(Product(4 * batch * count * rows * keys * size, None, batch * count * tiles(rows)))
+        flops, items = 4 * batch * count * rows * keys * size, batch * count * tiles(rows)
         if q.dtype == ttnn.float32:  # which ttnn's fused attention does not take
+            self.products.append(Product(flops, None, items))
             mixed = self._wide_attention(q, k, v, mask)
         else:
+            together = 2 if tiles(rows) % 2 == 0 and items > self.cores else 1  # rows of query tiles on one core
+            self.products.append(Product(flops, min(items // together, self.cores), items))
             chunks = ttnn.SDPAProgramConfig(
                 compute_with_storage_grid_size=self.grid,
-                q_chunk_size=TILE * (2 if tiles(rows) % 2 == 0 and batch * count * tiles(rows) > self.cores else 1),
-                k_chunk_size=TILE * max(count for count in range(1, 9) if tiles(keys) % count == 0),
+                q_chunk_size=TILE * together,
+                k_chunk_size=TILE * max(length for length in range(1, 9) if tiles(keys) % length == 0),
                 exp_approx_mode=False,
             )
             mixed = ttnn.transformer.scaled_dot_product_attention(

@@ -1,0 +1,1 @@
+"""What `tt-policy bench` runs, counts and times."""

@@ -1,0 +1,64 @@
+"""A benchmark's report for the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+_COLUMNS = {  # heading: key, divisor, decimals
+    "programs": ("programs", 1, 0),
+    "weights MB": ("weight_bytes_read", 1e6, 0),
+    "GFLOP": ("flops", 1e9, 1),
+    "cores": ("peak_cores", 1, 0),
+    "L1 kB/core": ("peak_l1_bytes_per_core", 1e3, 0),
+    "DRAM MB": ("peak_dram_bytes", 1e6, 1),
+    "bound ms*": ("modelled_lower_bound_ms", 1, 2),
+    "serial ms*": ("modelled_serial_ms", 1, 2),
+}
+
+
+def report_lines(report: Mapping[str, Any]) -> Iterator[str]:
+    yield report["backend"]
+    for title, entry in report["workloads"].items():
+        yield f"\n{title}"
+        if "programs" in entry:
+            yield from _table(entry)
+        yield from _measurements(entry, report.get("matmul_gflops"))
+    yield f"\nPeak anonymous host memory up to the first call: {report['peak_anonymous_host_bytes'] / 1e9:.2f} GB"
+    if memory := report.get("memory"):
+        yield f"Card memory: {memory['dram_bytes_used'] / 1e9:.2f} of {memory['dram_bytes'] / 1e9:.2f} GB"
+        yield (
+            f"Traces*: {memory['modelled_trace_bytes'] / 1e9:.2f} of {memory['trace_region_bytes'] / 1e9:.2f} GB, "
+            f"for {memory['traced_programs']} programs"
+        )
+        yield "* A model of a P150, not a measurement. Dispatch, weights and arithmetic overlap (bound) or do not."
+
+
+def _table(entry: Mapping[str, Any]) -> Iterator[str]:
+    yield f"  {'stage':22}" + "".join(f"{heading:>12}" for heading in _COLUMNS)
+    for name, counts in {**entry["stages"], "whole call": entry}.items():
+        yield f"  {name:22}" + "".join(
+            f"{counts[key] / divisor:12.{decimals}f}" for key, divisor, decimals in _COLUMNS.values()
+        )
+    share = entry["well_spread_flops"] / entry["flops"]
+    yield f"  {share:.0%} of the FLOPs run on half of the cores or more, or on one core for each output tile."
+
+
+def _measurements(entry: Mapping[str, Any], matmul_gflops: float | None) -> Iterator[str]:
+    def percentiles(times: Mapping[str, float]) -> str:
+        return ", ".join(f"{label} {value:.1f}" for label, value in times.items()) + " ms"
+
+    if latency := entry.get("latency_ms"):
+        yield f"  measured: {percentiles(latency)}"
+        if matmul_gflops:
+            rate = entry["flops"] / latency["p50"] / 1e6
+            yield f"  {entry['flops'] / 1e9:.1f} GFLOP at {rate:.0f} GFLOP/s; a large product gets {matmul_gflops:.0f}"
+    if baseline := entry.get("onnx_runtime"):
+        times = entry["onnx_runtime_ms"]
+        yield f"  ONNX Runtime {baseline['version']}: {percentiles(times)}"
+        yield (
+            f"  {times['p50'] / entry['latency_ms']['p50']:.2f} times as fast as ONNX Runtime, "
+            f"with plans {baseline['largest_difference_metres']:.1e} m apart"
+        )
+    for name, error in entry.get("difference_from_torch", {}).items():
+        yield f"  against torch, {name}: {error['rms']:.3g} RMS, {error['max']:.3g} at most"

@@ -1,0 +1,64 @@
+"""Measuring time and memory on this machine."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+
+WARM_UP = 2  # calls
+
+
+def time_in_turns(calls: Mapping[str, Callable[[], object]], runs: int) -> dict[str, dict[str, float]]:
+    """Percentiles in milliseconds. The calls alternate, so that other load on the machine meets all alike."""
+    seconds: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(WARM_UP + runs):
+        for name, call in calls.items():
+            start = time.perf_counter()
+            call()
+            seconds[name].append(time.perf_counter() - start)
+    ranks = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
+    return {
+        name: {label: float(1e3 * np.percentile(values[WARM_UP:], rank)) for label, rank in ranks.items()}
+        for name, values in seconds.items()
+    }
+
+
+def matmul_gflops() -> float:
+    """The best rate of a large float32 product, which no network can beat."""
+    size = 1536
+    matrix = torch.randn(size, size)
+    calls = {"blas": lambda: matrix @ matrix}
+    if torch.backends.mkldnn.is_available():
+        blocked = matrix.to_mkldnn()
+        calls["onednn"] = lambda: torch.nn.functional.linear(blocked, blocked)
+    return 2 * size**3 / min(times["min"] for times in time_in_turns(calls, 5).values()) / 1e6
+
+
+def anonymous_bytes() -> int:
+    """Resident memory without mapped files, which the system can drop at any time."""
+    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("RssAnon"))
+    return int(line.split()[1]) << 10
+
+
+@contextmanager
+def peak_memory() -> Iterator[list[int]]:
+    """Its one entry is the most anonymous memory so far, sampled every 10 ms."""
+    peak, done = [anonymous_bytes()], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.01):
+            peak[0] = max(peak[0], anonymous_bytes())
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield peak
+    finally:
+        done.set()
+        watcher.join()
