@@ -24,6 +24,14 @@ foreach(target IN LISTS python_targets)
   set_property(TARGET ${target} PROPERTY INTERFACE_INCLUDE_DIRECTORIES ${existing})
 endforeach()
 
+# CMake will not export a folder inside the source, which numpy's headers are if they come from the checkout's .venv.
+set(bindings ${PROJECT_NAME}__rosidl_generator_py)
+if(TARGET ${bindings})
+  get_property(folders TARGET ${bindings} PROPERTY INTERFACE_INCLUDE_DIRECTORIES)
+  list(TRANSFORM folders REPLACE "^(/.*/site-packages/.*)$" "$<BUILD_INTERFACE:\\1>")
+  set_property(TARGET ${bindings} PROPERTY INTERFACE_INCLUDE_DIRECTORIES ${folders})
+endif()
+
 # rosidl has made a Python package of this name, with an empty __init__.py like ours. Our modules join it.
 set(python_package ${PYTHON_INSTALL_DIR}/${PROJECT_NAME})
 install(DIRECTORY ${PROJECT_NAME}/ DESTINATION ${python_package}
