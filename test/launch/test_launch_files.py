@@ -1,5 +1,6 @@
 """Real `ros2 launch`, on the installed package."""
 
+import os
 import re
 import sys
 
@@ -79,6 +80,20 @@ def test_the_replay_launch_starts_the_player_once_the_nodes_are_ready(ros, ros2_
     )
     ros.until(lambda: "[ros2-2]: process started" in child.output)
     assert child.output.index("Ready on") < child.output.index("[ros2-2]: process started")
+
+
+@pytest.mark.ros2_launch
+def test_rviz_gets_the_config_and_the_nodes_real_topics(ros, ros2_launch, tmp_path):
+    viewer, index = tmp_path / "lib/rviz2/rviz2", tmp_path / "share/ament_index/resource_index/packages/rviz2"
+    for path in (viewer, index):
+        path.parent.mkdir(parents=True)
+        path.write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/arguments\n')
+        path.chmod(0o755)
+    ros.environment["AMENT_PREFIX_PATH"] += f"{os.pathsep}{tmp_path}"
+    assert ros2_launch("policy.launch.py", "rviz:=true", "policy_name:=arm", "python:=true").wait() == 0
+    arguments = (tmp_path / "arguments").read_text()
+    assert "config/policy.rviz" in arguments
+    assert "-r /groot_policy/markers:=/arm/markers" in arguments
 
 
 @pytest.mark.parametrize(("kind", "node", "index"), [("policy", PolicyNode, 0), ("planner", PlannerNode, 1)])

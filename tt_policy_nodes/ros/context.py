@@ -36,7 +36,9 @@ def ros_context(arguments: Sequence[str] = (), domain_id: int | None = None) -> 
     context = Context()
     try:
         context.init(list(arguments), domain_id=domain_id)
-    except (RuntimeError, rclpy_implementation.UnknownROSArgsError) as error:
+    except rclpy_implementation.UnknownROSArgsError as error:
+        raise ConfigError(f"ROS does not know the arguments {error}. Set a parameter with -p NAME:=VALUE.") from error
+    except RuntimeError as error:
         reason = re.sub(r",? at \S+:\d+", "", str(error))  # rcl appends places in its own source
         raise ConfigError(f"ROS did not start with these arguments: {reason}") from error
     try:
