@@ -32,8 +32,10 @@ def error_of(ros, demo_files, tmp_path):
         ]
         child = ros.start(sys.executable, "-c", WITH_CARDS_IN, tmp_path, *command, *arguments, TT_METAL_SIMULATOR="")
         assert child.wait() == 2, child.output
-        (message,) = (line for line in child.output.splitlines() if not line.startswith("[INFO]"))
-        return message
+        before, message = child.output.split("tt-policy: error: ")
+        assert all(line.startswith("[INFO]") for line in before.splitlines()), child.output
+        assert all(line.startswith("  ") for line in message.splitlines()[1:]), child.output  # a list may follow
+        return message.strip()
 
     return run
 
