@@ -74,8 +74,8 @@ def rearranging(ops):
 
 # The largest relative RMS error of each.
 CASES = {
-    "split product": (product(SPLIT, 64, 256, 96, "gelu_tanh"), 5e-4),
-    "split product of odd sizes": (product(SPLIT, 5, 9, 5), 5e-4),
+    "split product": (product(SPLIT, 64, 256, 96, "gelu_tanh"), 8e-5),
+    "split product of odd sizes": (product(SPLIT, 5, 9, 5), 8e-5),
     "single product": (product(SINGLE, 4224, 64, 64, "gelu"), 8e-4),
     "half product": (product(HALF, 96, 512, 160, "silu"), 8e-3),
     "coarse product": (product(COARSE, 64, 132, 96, "relu"), 1.2e-2),

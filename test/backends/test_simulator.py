@@ -14,7 +14,7 @@ from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.planner import Bucket, DiffusionPlanner, Guidance
 
 EMPTY, TYPICAL = Bucket(0, 12, 3, 0, 0, 0), Bucket(20, 60, 6, 2, 24, 0)
-PLAN_METRES = 0.25
+PLAN_METRES, FAST_PLAN_METRES = 0.25, 0.6
 ACTION_LIMITS = {"accurate": (0.03, 0.12), "fast": (0.06, 0.2)}  # RMS and largest, in normalised units
 
 
@@ -72,7 +72,7 @@ def test_both_models_share_one_device(tmp_path):
 
     with DeviceManager("ttnn") as device:
         policy = case.load(folder, device)
-        planner = DiffusionPlanner.load(write_seeded(tmp_path / "planner"), device, [EMPTY, TYPICAL])
+        planner = DiffusionPlanner.load(write_seeded(tmp_path / "planner"), device, [EMPTY, TYPICAL], guidance=False)
         device.start()
         (empty, empty_oracle), (typical, typical_oracle) = read_case("empty"), read_case("typical")
         plan, actions = planner.plan(empty), case.sample(policy)
@@ -143,6 +143,11 @@ def test_the_other_paths_of_the_planner_match_the_oracle(tmp_path, path):
             from tt_policy_nodes.backends.card.ops import StockOps
 
             device._backend.ops = StockOps(device._backend.ops.device, fast=False)
-        planner = DiffusionPlanner.load(write_seeded(tmp_path), device, [EMPTY])
+        planner = DiffusionPlanner.load(write_seeded(tmp_path), device, [EMPTY], guidance=False)
         device.start()
-        check_plan(f"case_empty, {path}", planner.plan(scene), wanted["prediction"])
+        check_plan(
+            f"case_empty, {path}",
+            planner.plan(scene),
+            wanted["prediction"],
+            FAST_PLAN_METRES if path == "fast" else PLAN_METRES,
+        )

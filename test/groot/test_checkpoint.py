@@ -101,7 +101,7 @@ def test_an_early_n15_checkpoint_runs_without_future_tokens(copied, device):
     edit_tensors(folder, lambda tensors: tensors.pop("action_head.future_tokens.weight"))
     policy = case.load(folder, device)
     device.start()
-    assert policy._network.head.rows == 17
+    assert policy._network.model.head.rows == 17
     assert 0.01 < abs(case.sample(policy) - case["normalized_actions"]).max() < 1
 
 

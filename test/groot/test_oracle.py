@@ -37,7 +37,7 @@ def test_network_matches_at_every_tap(tiny, name, tile):
 
     rows = network.rows_of(case["input_ids"].tolist())
     image_rows = rows[np.isin(case["input_ids"], (151655, 151669))]
-    vl_features = network.adapter(taps["backbone_features"], call.inputs.get("adapter_mask"))
+    vl_features = network.model.adapter(taps["backbone_features"], call.inputs.get("adapter_mask"))
     assert_allclose(taps["image_features"][image_rows], case["image_features"], atol=3e-4, rtol=0)
     assert_allclose(taps["backbone_features"][rows], case["backbone_features"], atol=3e-4, rtol=0)
     assert_allclose(vl_features[rows], case["vl_features"], atol=3e-4, rtol=0)

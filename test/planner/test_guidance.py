@@ -112,3 +112,9 @@ def test_guidance_acts_between_solver_steps_and_is_reported(tmp_path):
 def test_bad_settings_are_refused(settings):
     with pytest.raises(ConfigError, match=next(iter(settings))):
         Guidance(**settings)
+
+
+def test_a_planner_without_guidance_refuses_it(tmp_path):
+    write_planner(tmp_path)
+    with torch_device(32) as device, pytest.raises(ConfigError, match="guidance=False"):
+        DiffusionPlanner.load(tmp_path, device, guidance=False).plan(read_case("empty")[0], Guidance(stop_distance=1))

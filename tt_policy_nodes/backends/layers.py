@@ -38,6 +38,8 @@ class Affine(NamedTuple):
 
 def stacked(layers: Sequence[Affine]) -> Affine:
     """One layer whose output is those of all, side by side."""
+    if len(layers) == 1:
+        return layers[0]
     return Affine(torch.cat([layer.weight for layer in layers]), torch.cat([layer.bias for layer in layers]))
 
 
@@ -107,16 +109,17 @@ class _Attention:
         self._ops = ops
         self._size = out.weight.shape[1] // count
         self._heads = Heads(count, count, ops.aligned(self._size), precision)
-        self._out = ops.make_linear(self._pad(out.weight.T).T, out.bias, precision)
+        self._out = ops.make_linear(self._pad(out.weight, 1), out.bias, precision)
 
-    def _pad(self, rows: torch.Tensor) -> torch.Tensor:
+    def _pad(self, x: torch.Tensor, axis: int) -> torch.Tensor:
         if self._heads.size == self._size:
-            return rows
-        return padded(rows.unflatten(0, (-1, self._size)), self._heads.size).flatten(0, 1)
+            return x
+        extra = (0, 0) * (x.ndim - 1 - axis) + (0, self._heads.size - self._size)
+        return functional.pad(x.unflatten(axis, (-1, self._size)), extra).flatten(axis, axis + 1)
 
     def _projection(self, *layers: Affine) -> Linear:
         weight, bias = stacked(layers)
-        return self._ops.make_linear(self._pad(weight), self._pad(bias[:, None])[:, 0], self._heads.precision)
+        return self._ops.make_linear(self._pad(weight, 0), self._pad(bias, 0), self._heads.precision)
 
 
 class SelfAttention(_Attention):

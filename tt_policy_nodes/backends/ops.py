@@ -31,7 +31,7 @@ class Precision(enum.Enum):
     COARSE = enum.auto()  # bfloat16 activations; 8-bit weights will do
     HALF = enum.auto()  # bfloat16 activations and weights
     SINGLE = enum.auto()  # float32 activations; products may cut their operands to about 10 bits
-    SPLIT = enum.auto()  # float32 activations; products keep about 16 bits of each operand
+    SPLIT = enum.auto()  # float32 activations; products keep about 15 bits
 
     @property
     def wide(self) -> bool:

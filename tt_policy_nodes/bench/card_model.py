@@ -7,22 +7,22 @@ from typing import Any
 
 DISPATCH_SECONDS = 2e-6, 6.5e-6  # for each traced program, least and most
 BYTES_PER_SECOND = 400e9
-PEAK_FLOPS = {"groot": 332e12, "planner": 166e12}  # HiFi2 and HiFi4, on 120 cores
+FLOP_PASSES_PER_SECOND = 664e12  # on 120 cores: 332 TFLOPS in HiFi2, which takes two passes, and 166 in HiFi4
 TRACE_BYTES_PER_PROGRAM = 22e3  # the most that was seen on the simulator
 
 
-def stage_milliseconds(model: str, costs: Mapping[str, int]) -> tuple[float, float]:
+def stage_milliseconds(costs: Mapping[str, int]) -> tuple[float, float]:
     """If dispatch, reading weights and arithmetic overlap fully at their best rates, and if they do not overlap."""
-    streaming, arithmetic = costs["weight_bytes_read"] / BYTES_PER_SECOND, costs["flops"] / PEAK_FLOPS[model]
+    streaming, arithmetic = costs["weight_bytes_read"] / BYTES_PER_SECOND, costs["flop_passes"] / FLOP_PASSES_PER_SECOND
     least, most = (costs["programs"] * seconds for seconds in DISPATCH_SECONDS)
     return 1e3 * max(least, streaming, arithmetic), 1e3 * (most + streaming + arithmetic)
 
 
-def with_bounds(model: str, costs: Mapping[str, Any]) -> dict[str, Any]:
+def with_bounds(costs: Mapping[str, Any]) -> dict[str, Any]:
     """One model's entry of `DeviceManager.costs()`, with the modelled times added."""
     stages = {}
     for name, counts in costs["stages"].items():
-        bound, serial = stage_milliseconds(model, counts)
+        bound, serial = stage_milliseconds(counts)
         stages[name] = {**counts, "modelled_lower_bound_ms": bound, "modelled_serial_ms": serial}
     totals = {
         key: sum(stage[key] for stage in stages.values()) for key in ("modelled_lower_bound_ms", "modelled_serial_ms")

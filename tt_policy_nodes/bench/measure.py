@@ -31,7 +31,7 @@ def measure(
         for workload in workloads:
             results.append(workload.run())
             costs = device.costs()[workload.model]
-            report["workloads"][workload.title] = with_bounds(workload.model, costs) if "programs" in costs else costs
+            report["workloads"][workload.title] = with_bounds(costs) if "programs" in costs else costs
     report["peak_anonymous_host_bytes"] = peak[0]
     if memory := device.memory():
         report["memory"] = {**memory, "modelled_trace_bytes": int(memory["traced_programs"] * TRACE_BYTES_PER_PROGRAM)}

@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 
 from tt_policy_nodes.backends.torch_backend import TorchOps
 from tt_policy_nodes.groot.description import Description
-from tt_policy_nodes.groot.network import GrootNetwork
+from tt_policy_nodes.groot.model import GrootModel
 from tt_policy_nodes.groot.tokenizer import tokenizer_json
 from tt_policy_nodes.planner.checkpoint import tensor_shapes
 from tt_policy_nodes.planner.config import parse_config
@@ -85,7 +85,7 @@ def write_groot(folder: Path) -> None:
     _write_json(folder, files)
     write_byte_tokenizer(folder)
     description, tensors = Description(folder), _InventedTensors()
-    GrootNetwork(TorchOps(), tensors, description.config, description.embodiment(None), [(256, 256)], 1)
+    GrootModel(TorchOps(), tensors, description.config, description.embodiment(None))
     save_file(tensors.made, folder / "model.safetensors")
 
 

@@ -6,29 +6,19 @@ RoPE angles and the causal mask, which are inputs. So one set of traces serves e
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from tt_policy_nodes.backends.graph import Call, Graph, Input, Stage, Values
-from tt_policy_nodes.backends.layers import CrossAttention, Stream, Weights, padded
-from tt_policy_nodes.backends.ops import MASKED, Ops, Precision, Tensor
-from tt_policy_nodes.groot.action_head import PREFIX, ActionHead
+from tt_policy_nodes.backends.layers import CrossAttention, Stream, padded
+from tt_policy_nodes.backends.ops import MASKED, Precision, Tensor
 from tt_policy_nodes.groot.config import GrootConfig
-from tt_policy_nodes.groot.embodiment import Embodiment
-from tt_policy_nodes.groot.language import Adapter, LanguageLayer, rms_norm, rope_angles
-from tt_policy_nodes.groot.tensors import TensorSource
-from tt_policy_nodes.groot.towers import ImageBatch, QwenTower, SiglipTower
-
-# For each release: the backbone's prefix, its tower, and the language model and output head below that prefix.
-_BACKBONES: dict[str, tuple[str, Callable[[Ops, Weights, GrootConfig], SiglipTower | QwenTower], str, str]] = {
-    "N1.5": ("backbone.eagle_model", SiglipTower, "language_model.model", "language_model.lm_head"),
-    "N1.6": ("backbone.model", SiglipTower, "language_model.model", "language_model.lm_head"),
-    "N1.7": ("backbone.model", QwenTower, "model.language_model", "lm_head"),
-}
+from tt_policy_nodes.groot.language import rope_angles
+from tt_policy_nodes.groot.model import GrootModel
+from tt_policy_nodes.groot.towers import ImageBatch
 
 # Layers in one stage. A plan may have to wait for a whole stage, and each border costs a copy and a round trip.
 _VISION_LAYERS, _LANGUAGE_LAYERS, _DIT_LAYERS = 7, 4, 16
@@ -45,58 +35,18 @@ def _runs(count: int, most: int) -> Iterator[range]:
 
 
 class GrootNetwork:
-    def __init__(
-        self,
-        ops: Ops,
-        tensors: TensorSource,
-        config: GrootConfig,
-        embodiment: Embodiment,
-        image_sizes: Sequence[tuple[int, int]],
-        most_text_tokens: int,
-    ) -> None:
-        self._ops, self._config = ops, config
-        self._load(tensors, embodiment)
+    def __init__(self, model: GrootModel, image_sizes: Sequence[tuple[int, int]], most_text_tokens: int) -> None:
+        self.model, self._ops, self._config = model, model.ops, model.config
+        config = model.config
         self._grids = [token_grid(config, size) for size in image_sizes]
         self._batches = [
-            ImageBatch(self.tower, size, [index for index, own in enumerate(image_sizes) if own == size])
+            ImageBatch(self.model.tower, size, [index for index, own in enumerate(image_sizes) if own == size])
             for size in dict.fromkeys(image_sizes)
         ]
         self._image_rows = sum(len(batch.members) * batch.token_rows for batch in self._batches)
-        self._rows = ops.aligned(self._image_rows + most_text_tokens)
-        self._reads = dict.fromkeys(block.reads for block in self.head.blocks[::2])
+        self._rows = self._ops.aligned(self._image_rows + most_text_tokens)
+        self._reads = dict.fromkeys(block.reads for block in self.model.head.blocks[::2])
         self.graphs = [Graph(f"GR00T {config.version}", self._inputs(), list(self._stages()))]
-
-    def _load(self, tensors: TensorSource, embodiment: Embodiment) -> None:
-        ops, config, text = self._ops, self._config, self._config.backbone.text_config
-        prefix, tower, language_name, output_head = _BACKBONES[config.version]
-        weights = Weights(tensors.read)
-        language = weights / prefix / language_name
-        vision_layers = config.backbone.vision_config.depth
-        total = vision_layers + config.select_layer + config.head.diffusion_model_cfg.num_layers
-        with tqdm(
-            total=total, desc=f"Loading GR00T {config.version}", unit="layer", delay=2, mininterval=2
-        ) as progress:
-            self.tower = tower(ops, weights / prefix, config)
-            progress.update(vision_layers)
-            table = f"{language.prefix}embed_tokens.weight"
-            if (
-                table not in tensors and f"{prefix}.{output_head}.weight" in tensors
-            ):  # they are tied, and one may be left out
-                table = f"{prefix}.{output_head}.weight"
-            self.embed_tokens = tensors.read(
-                table, (text.vocab_size, text.hidden_size), widen=False
-            )  # stays on the host
-            self.layers = []
-            for index in range(config.select_layer):
-                self.layers.append(LanguageLayer(ops, language / "layers" / index, text))
-                progress.update()
-            self.last_norm = (
-                None
-                if config.version == "N1.7"
-                else rms_norm(ops, language.tensor("norm.weight", text.hidden_size), text)
-            )
-            self.adapter = Adapter(ops, weights / PREFIX, config.head)
-            self.head = ActionHead(ops, tensors, config, embodiment, progress.update)
 
     def rows_of(self, ids: Sequence[int]) -> torch.Tensor:
         """The row of each token of a prompt."""
@@ -129,16 +79,16 @@ class GrootNetwork:
         place = placed(torch.arange(len(ids)), len(ids))  # padding comes last, so nothing real attends to it
         visible = {"all": place < len(ids), "image": placed(is_image), "text": placed(~is_image)}
         inputs = {
-            "text": placed(self.embed_tokens[tokens].float() * ~is_image[:, None]),
+            "text": placed(self.model.embed_tokens[tokens].float() * ~is_image[:, None]),
             "cos": angles.cos(),
             "sin": angles.sin(),
             "causal_mask": mask(place[None] <= place[:, None], count),
             **{
-                f"{part}_mask": mask(visible[part][slice(*self._span(part, count))], self.head.rows)
+                f"{part}_mask": mask(visible[part][slice(*self._span(part, count))], self.model.head.rows)
                 for part in self._reads
             },
         }
-        if self.adapter.blocks:
+        if self.model.adapter.blocks:
             inputs["adapter_mask"] = mask(visible["all"], count)
         return inputs
 
@@ -151,7 +101,7 @@ class GrootNetwork:
         freedom: np.ndarray,
     ) -> Call:
         """`state` is normalised. The sampler begins at `start`, and each row gets its `freedom` of the velocity."""
-        head, sizes = self.head, self._config.head
+        head, sizes = self.model.head, self._config.head
         history = padded(torch.from_numpy(state).float(), len(state), sizes.max_state_dim)  # N1.5 cuts a wider one
         step_sizes = torch.from_numpy(freedom).float()[:, None].expand(start.shape) / len(head.steps)
         inputs = {
@@ -176,12 +126,14 @@ class GrootNetwork:
         }[part]
 
     def _inputs(self) -> dict[str, Input]:
-        text, rows, head = self._config.backbone.text_config, self._rows, self.head
+        text, rows, head = self._config.backbone.text_config, self._rows, self.model.head
         shapes = {
             **{f"patches{index}": batch.input_shape for index, batch in enumerate(self._batches)},
             "text": (rows, text.hidden_size),
             **dict.fromkeys(("cos", "sin"), (rows, text.head_dim)),
-            **dict.fromkeys(("causal_mask", "adapter_mask") if self.adapter.blocks else ("causal_mask",), (rows, rows)),
+            **dict.fromkeys(
+                ("causal_mask", "adapter_mask") if self.model.adapter.blocks else ("causal_mask",), (rows, rows)
+            ),
             **{f"{part}_mask": (head.rows, len(range(*self._span(part, rows)))) for part in self._reads},
             "state": (head.rows, head.state_shape[1]),
         }
@@ -192,17 +144,17 @@ class GrootNetwork:
         }
 
     def _stages(self) -> Iterator[Stage]:
-        for run in _runs(len(self.tower.blocks), _VISION_LAYERS):
+        for run in _runs(len(self.model.tower.blocks), _VISION_LAYERS):
             yield Stage(f"vision {run.start}-{run[-1]}", partial(self._see, run))
-        for run in _runs(len(self.layers), _LANGUAGE_LAYERS):
+        for run in _runs(len(self.model.layers), _LANGUAGE_LAYERS):
             yield Stage(f"language {run.start}-{run[-1]}", partial(self._read, run))
         yield Stage("context", self._context)
-        for step in range(len(self.head.steps)):
-            for run in _runs(len(self.head.blocks), _DIT_LAYERS):
+        for step in range(len(self.model.head.steps)):
+            for run in _runs(len(self.model.head.blocks), _DIT_LAYERS):
                 yield Stage(f"step {step}, blocks {run.start}-{run[-1]}", partial(self._denoise, step, run))
 
     def _see(self, run: range, values: Values) -> Values:
-        ops, tower = self._ops, self.tower
+        ops, tower = self._ops, self.model.tower
         results: dict[str, list[Tensor]] = {}
         for index, batch in enumerate(self._batches):
             stream = Stream(ops, values[f"vision{index}"] if run.start else batch.positions)
@@ -225,26 +177,28 @@ class GrootNetwork:
         if not run.start:
             stream.add(ops.pad_rows(values["image_features"], rows))
         for number in run:
-            self.layers[number](stream, values["causal_mask"], (values["cos"], values["sin"]))
-            if number < len(self.tower.deepstack):
+            self.model.layers[number](stream, values["causal_mask"], (values["cos"], values["sin"]))
+            if number < len(self.model.tower.deepstack):
                 stream.add(ops.pad_rows(values[f"deepstack{number}"], rows))
-        if run.stop < len(self.layers):
+        if run.stop < len(self.model.layers):
             return {"hidden": stream.total()}
-        return {"backbone_features": stream.total() if self.last_norm is None else stream.normed(self.last_norm)}
+        return {
+            "backbone_features": stream.total() if self.model.last_norm is None else stream.normed(self.model.last_norm)
+        }
 
     def _context(self, values: Values) -> Values:
         """All that the sampler's steps share."""
-        features = self.adapter(values["backbone_features"], values.get("adapter_mask"))
+        features = self.model.adapter(values["backbone_features"], values.get("adapter_mask"))
         parts = {part: self._ops.slice(features, 0, *self._span(part, features.shape[0])) for part in self._reads}
         keys = {
             f"keys{number}": block.attn.keys(parts[block.reads])
-            for number, block in enumerate(self.head.blocks)
+            for number, block in enumerate(self.model.head.blocks)
             if isinstance(block.attn, CrossAttention)
         }
-        return {**keys, "fixed_rows": self.head.fixed_rows(values["state"])}
+        return {**keys, "fixed_rows": self.model.head.fixed_rows(values["state"])}
 
     def _denoise(self, step: int, run: range, values: Values) -> Values:
-        head, actions = self.head, values["actions" if step else "start"]
+        head, actions = self.model.head, values["actions" if step else "start"]
         stream = Stream(
             self._ops, values["stream"] if run.start else head.embed(actions, values["fixed_rows"], head.steps[step])
         )

@@ -81,7 +81,8 @@ class GrootPolicy:
         config, robots, robot = description.config, description.robots, description.embodiment(embodiment, data_config)
         sizes = _checked_sizes(robot, camera_sizes or {})
 
-        from tt_policy_nodes.groot.network import GrootNetwork, token_grid  # these import torch
+        from tt_policy_nodes.groot.model import GrootModel  # these import torch
+        from tt_policy_nodes.groot.network import GrootNetwork, token_grid
         from tt_policy_nodes.groot.tensors import TensorFiles
 
         pipeline = ImagePipeline(config.version, robots.images, letterbox)
@@ -97,7 +98,7 @@ class GrootPolicy:
         )
         network = device.load(
             NAME,
-            lambda ops: GrootNetwork(ops, tensors, config, robot, image_sizes, prompt.most_text_tokens),
+            lambda ops: GrootNetwork(GrootModel(ops, tensors, config, robot), image_sizes, prompt.most_text_tokens),
             None if replaces is None else replaces._network,
         )
         return cls(device, network, robot, sizes, pipeline, prompt, seed)
@@ -162,7 +163,7 @@ class GrootPolicy:
 
     def _token_ids(self, instruction: str) -> tuple[int, ...]:
         ids = self._prompt(instruction)
-        if max(ids) >= len(self._network.embed_tokens):
+        if max(ids) >= len(self._network.model.embed_tokens):
             raise CheckpointError(f"The tokenizer gives the id {max(ids)}, which the checkpoint's vocabulary lacks.")
         return tuple(ids)
 
@@ -174,7 +175,7 @@ class GrootPolicy:
         }
 
     def _start(self, noise: ArrayLike | None) -> np.ndarray:
-        shape = self._network.head.horizon, self._network.head.columns
+        shape = self._network.model.head.horizon, self._network.model.head.columns
         return self._random.standard_normal(shape) if noise is None else _numbers(noise, "noise", shape)
 
 

@@ -29,8 +29,9 @@ class PlannerNetwork:
         buckets: Sequence[Bucket],
         batch_size: int,
         steps: int,
+        guided: bool,
     ) -> None:
-        self.ops, self.config, self.batch_size = ops, config, batch_size
+        self.ops, self.config, self.batch_size, self.guided = ops, config, batch_size, guided
         weights = Weights(lambda name, shape: torch.as_tensor(tensors[name]).reshape(shape))
         self.encoder = Encoder(ops, weights / "encoder", config)
         self.denoiser = Denoiser(ops, weights / "decoder.dit", config)
@@ -82,9 +83,11 @@ class Layout:
             shapes[kind] = (count * encoder.points, encoder.columns)
             if encoder.attribute_columns:
                 shapes[f"{kind}_attributes"] = (count, encoder.attribute_columns)
-        inputs = {name: Input(*shape, Precision.SINGLE) for name, shape in shapes.items()} | self.guide.inputs
+        inputs = {name: Input(*shape, Precision.SINGLE) for name, shape in shapes.items()}
         name = f"planner for {self._bucket.neighbors} neighbours, {self._bucket.lanes} lanes"
-        return Graph(name, inputs, [self.encode, self.solve, self.solve_guided])
+        if network.guided:
+            return Graph(name, inputs | self.guide.inputs, [self.encode, self.solve, self.solve_guided])
+        return Graph(name, inputs, [self.encode, self.solve])
 
     def call(self, scene: Scene, guidance_inputs: Mapping[str, torch.Tensor] | None = None) -> Call:
         inputs, outputs = self._pack(scene), ["final", "ego_iterates", "turn_logits"]

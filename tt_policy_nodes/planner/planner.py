@@ -72,12 +72,14 @@ class DiffusionPlanner:
         *,
         batch_size: int = 1,
         steps: int = 10,
+        guidance: bool = True,
         later_revision: bool | None = None,
         replaces: DiffusionPlanner | None = None,
     ) -> DiffusionPlanner:
         """Load a folder or hub name with ONNX graphs or a `.pth` file.
 
         `buckets` are the scene sizes to capture on the card; torch computes each scene at its own size.
+        Without `guidance` the card starts sooner, with no traces for it, and a guided plan is refused.
         `replaces` is the planner that the device holds now, which stays if this one fails to load.
         """
         if not 1 <= batch_size <= LARGEST_BATCH:
@@ -91,7 +93,10 @@ class DiffusionPlanner:
 
         old = None if replaces is None else replaces._network
         return cls(
-            device, device.load(NAME, lambda ops: PlannerNetwork(ops, config, tensors, sizes, batch_size, steps), old)
+            device,
+            device.load(
+                NAME, lambda ops: PlannerNetwork(ops, config, tensors, sizes, batch_size, steps, guidance), old
+            ),
         )
 
     def plan(self, scene: Mapping[str, ArrayLike], guidance: Guidance | None = None) -> Plan:
@@ -101,6 +106,8 @@ class DiffusionPlanner:
     def plan_batch(self, scene: Mapping[str, ArrayLike], guidance: Guidance | None = None) -> list[Plan]:
         """One plan for each of the `batch_size` entries of `sampled_trajectories`. They share the other tensors."""
         config, batch = self.config, self._network.batch_size
+        if guidance and guidance.is_on and not self._network.guided:
+            raise ConfigError("This planner was loaded with guidance=False.")
         present = read_scene(scene, config, batch)
         layout = self._network.layout_for(present.counts)
         settings, on_route = (

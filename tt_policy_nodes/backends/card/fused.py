@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import ttnn
 
-from tt_policy_nodes.backends.card.ops import CUT_LOSS, TILE, Product, SplitOperand, StockOps, tiles
+from tt_policy_nodes.backends.card.numerics import CUT_LOSS, TILE
+from tt_policy_nodes.backends.card.ops import Product, SplitOperand, StockOps, tiles
 from tt_policy_nodes.backends.card.programs import Buffer, launch
 from tt_policy_nodes.backends.ops import Heads, Norm, Precision
 
@@ -102,7 +103,7 @@ class FusedOps(StockOps):
         """The queries are the first columns of `q`, and the keys and values the last of `kv`."""
         rows, width, head, keys = q.shape[0], heads.count * heads.size, tiles(heads.size), tiles(kv.shape[0]) // batch
         items = tiles(rows) * heads.count
-        self.products.append(Product(4 * rows * width * keys * TILE, min(items, self.cores), items))
+        self.products.append(Product(4 * rows * width * keys * TILE, 4, min(items, self.cores), items))
         buffers = {
             **{name: Buffer(x, 2 * head, for_matmul=True) for name, x in (("Q", q), ("K", kv), ("V", kv))},
             "ONES": Buffer(kv.dtype, 1, for_matmul=True),
@@ -143,7 +144,13 @@ class FusedOps(StockOps):
             if split
             else self._empty(rows, width, dtype)
         )
-        outputs = {"OUT": Buffer(result), **({"SCRATCH": Buffer(ttnn.bfloat16, 1)} if split else {})}
+        outputs = {"OUT": Buffer(result)}
+        if split:
+            outputs |= {
+                "WHOLE": Buffer(ttnn.float32, 1),
+                "HIGH": Buffer(ttnn.bfloat8_b, 1),
+                "SCRATCH": Buffer(ttnn.bfloat16, 1),
+            }
         launch(kernel, items, self.grid, {**buffers, **outputs}, {**constants, "COLUMNS": tiles(width), "SPLIT": split})
         return SplitOperand(result) if split else result
 

@@ -11,15 +11,14 @@ import torch
 import ttnn
 
 from tt_policy_nodes.backends.card.matmul import plan_matmul
+from tt_policy_nodes.backends.card.numerics import CUT_LOSS, TILE, split_weights, uncut
 from tt_policy_nodes.backends.card.weight_cache import WeightCache, tiled
-from tt_policy_nodes.backends.layers import padded
+from tt_policy_nodes.backends.layers import Affine
 from tt_policy_nodes.backends.ops import Activation, Binary, Heads, Linear, Norm, Ops, Precision
 from tt_policy_nodes.errors import CheckpointError
 
-TILE = 32
 TILE_BYTES = {ttnn.float32: 4096, ttnn.bfloat16: 2048, ttnn.bfloat8_b: 1088}
 _L1_SHARE = 64 << 10  # bytes on each core that one activation may take; a larger one goes to DRAM
-CUT_LOSS = 3.5e-4  # by how much, on average, cutting a float32 to the matrix unit's 10 fraction bits shrinks it
 _ACTIVATIONS = {
     "gelu": (ttnn.UnaryOpType.GELU, 0.0),  # 0 is the exact form
     "gelu_tanh": (ttnn.UnaryOpType.GELU_TANH,),
@@ -41,13 +40,14 @@ class Product:
     """A matrix product as it was dispatched, padding included."""
 
     flops: int
+    passes: int  # of the matrix unit over each tile: 2 in HiFi2, 4 in HiFi4
     cores: int | None  # None where ttnn chooses them
     output_tiles: int
 
 
 @dataclass(frozen=True)
 class SplitOperand:
-    """A float32 activation as `[high | high | low | 1]` in bfloat16, to multiply with `[high; low; high; bias]`."""
+    """A float32 activation as `[high | high | low | 1]` in bfloat16, to multiply with `split_weights`."""
 
     parts: ttnn.Tensor
 
@@ -56,21 +56,13 @@ def tiles(size: int) -> int:
     return -(-size // TILE)
 
 
-def _compute_config(fidelity: ttnn.MathFidelity) -> ttnn.DeviceComputeKernelConfig:
+def _compute_config(passes: int) -> ttnn.DeviceComputeKernelConfig:
     return ttnn.WormholeComputeKernelConfig(
-        math_fidelity=fidelity, math_approx_mode=False, fp32_dest_acc_en=True, packer_l1_acc=True
+        math_fidelity=ttnn.MathFidelity[f"HiFi{passes}"],
+        math_approx_mode=False,
+        fp32_dest_acc_en=True,
+        packer_l1_acc=True,
     )
-
-
-def _rounded(values: torch.Tensor, fraction_bits: int) -> torch.Tensor:
-    """The nearest values that the matrix unit takes whole. It would cut the rest off, which shrinks every product."""
-    mantissas, exponents = torch.frexp(values)
-    return torch.ldexp(torch.round(mantissas * 2 ** (fraction_bits + 1)), exponents - (fraction_bits + 1))
-
-
-def _high_and_low(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    high = values.bfloat16().float()
-    return high, values - high
 
 
 class StockOps(Ops):
@@ -86,7 +78,9 @@ class StockOps(Ops):
         self.products: list[Product] = []  # since the list was last cleared
         self._cache = WeightCache()
         self._ones: dict[int, ttnn.Tensor] = {}
-        self._exact, self._quick = _compute_config(ttnn.MathFidelity.HiFi4), _compute_config(ttnn.MathFidelity.HiFi2)
+        # Two passes drop the last bit of a bfloat16 activation, which nearly doubles GR00T's error.
+        self._half_passes = 2 if fast else 3
+        self._exact, self._half = _compute_config(4), _compute_config(self._half_passes)
 
     def granted(self, precision: Precision) -> Precision:
         """The fast precision gives each layer one step less than it asks for."""
@@ -123,17 +117,14 @@ class StockOps(Ops):
         activation: Activation | None = None,
     ) -> Linear:
         self.stop_if_cancelled()
-        precision, weight = self.granted(precision), weight.T
+        precision = self.granted(precision)
         if precision is Precision.SPLIT:
-            high, low = _high_and_low(padded(weight, self.aligned(len(weight))))
-            bias_rows = torch.stack(_high_and_low(torch.zeros(weight.shape[1]) if bias is None else bias))
-            stack = torch.cat([high, low, high, padded(bias_rows, TILE)])
+            stack = split_weights(Affine(weight, torch.zeros(len(weight)) if bias is None else bias))
             return Linear(self.upload(stack, ttnn.bfloat16), None, activation, precision)
-        if precision is Precision.SINGLE:  # the left operand is cut, and the sums again if a bias is added
-            weight = _rounded(weight * (1 + CUT_LOSS * (1 if bias is None else 2)), 9)
-            bias = None if bias is None else _rounded(bias, 10)
+        if precision is Precision.SINGLE:
+            weight, bias = uncut(weight, bias)
         stored = ttnn.bfloat8_b if precision is Precision.COARSE else self.dtype(precision)
-        return Linear(self.upload(weight, stored), self._row(bias, precision), activation, precision)
+        return Linear(self.upload(weight.T, stored), self._row(bias, precision), activation, precision)
 
     def make_norm(
         self,
@@ -165,7 +156,8 @@ class StockOps(Ops):
         dtype, (rows, inner), columns = self.dtype(layer.precision), x.shape, layer.weight.shape[1]
         shape = tiles(rows), tiles(inner), tiles(columns)
         plan = plan_matmul(shape, self.grid, (TILE_BYTES[x.dtype], TILE_BYTES[layer.weight.dtype], TILE_BYTES[dtype]))
-        self.products.append(Product(2 * math.prod(shape) * TILE**3, plan.cores, shape[0] * shape[2]))
+        passes = 4 if layer.precision.wide else self._half_passes
+        self.products.append(Product(2 * math.prod(shape) * TILE**3, passes, plan.cores, shape[0] * shape[2]))
         settings = {
             "compute_with_storage_grid_size": self.grid,
             "in0_block_w": plan.step,
@@ -188,7 +180,7 @@ class StockOps(Ops):
             bias=layer.bias,
             dtype=dtype,
             program_config=program,
-            compute_kernel_config=self._exact if layer.precision.wide else self._quick,
+            compute_kernel_config=self._exact if layer.precision.wide else self._half,
             memory_config=self.memory((rows, columns), dtype),
         )
 
@@ -198,8 +190,8 @@ class StockOps(Ops):
             x = ttnn.pad(x, [(0, 0), (0, -width % TILE)], 0.0)
         if rows not in self._ones:  # first needed in the warm-up, so never allocated after a capture
             self._ones[rows] = ttnn.to_device(tiled(torch.ones(rows, TILE), ttnn.bfloat16), self.device)
-        high = ttnn.typecast(x, ttnn.bfloat16)
-        low = ttnn.typecast(ttnn.subtract(x, ttnn.typecast(high, ttnn.float32)), ttnn.bfloat16)
+        exact = ttnn.typecast(ttnn.typecast(x, ttnn.bfloat8_b), ttnn.float32)
+        high, low = (ttnn.typecast(part, ttnn.bfloat16) for part in (exact, ttnn.subtract(x, exact)))
         return SplitOperand(self.concat([high, high, low, self._ones[rows]], 1))
 
     def norm(self, x: ttnn.Tensor, norm: Norm) -> ttnn.Tensor | SplitOperand:
@@ -274,11 +266,11 @@ class StockOps(Ops):
         (batch, count, rows, size), keys = q.shape, k.shape[2]
         flops, items = 4 * batch * count * rows * keys * size, batch * count * tiles(rows)
         if q.dtype == ttnn.float32:  # which ttnn's fused attention does not take
-            self.products.append(Product(flops, None, items))
+            self.products.append(Product(flops, 4, None, items))
             mixed = self._wide_attention(q, k, v, mask)
         else:
             together = 2 if tiles(rows) % 2 == 0 and items > self.cores else 1  # rows of query tiles on one core
-            self.products.append(Product(flops, min(items // together, self.cores), items))
+            self.products.append(Product(flops, 4, min(items // together, self.cores), items))
             chunks = ttnn.SDPAProgramConfig(
                 compute_with_storage_grid_size=self.grid,
                 q_chunk_size=TILE * together,

@@ -64,6 +64,7 @@ def count_costs(nodes: Nodes, weights: Collection[int], products: Sequence[Produ
         "programs": len(programs),
         "weight_bytes_read": sum(int(x["size"]) for x in operands if x["tensor_id"] in weights),
         "flops": sum(product.flops for product in products),
+        "flop_passes": sum(product.flops * product.passes for product in products),
         "well_spread_flops": sum(
             product.flops for product, used in placed if used >= min(cores / 2, product.output_tiles)
         ),

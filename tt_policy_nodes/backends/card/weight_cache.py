@@ -35,8 +35,9 @@ class WeightCache:
     def tiled(self, values: torch.Tensor, dtype: ttnn.DataType) -> ttnn.Tensor:
         if values.numel() < SMALLEST_KEPT:
             return tiled(values, dtype)
-        values = values.detach().float().contiguous()
-        content = xxhash.xxh3_128_hexdigest(values.numpy().data)
+        by_columns = values.T.is_contiguous()  # as a linear's weight is; transposing it would take longer than the rest
+        stored = (values.T if by_columns else values).detach().float().contiguous()
+        content = xxhash.xxh3_128_hexdigest(stored.numpy().data, seed=int(by_columns))
         entry = self.folder / f"{content}-{'x'.join(map(str, values.shape))}-{dtype.name.lower()}.tensorbin"
         with suppress(OSError):
             if entry.with_suffix(".hash").read_bytes() == _hash(entry):

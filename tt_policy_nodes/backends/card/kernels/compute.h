@@ -8,7 +8,6 @@
 #include "api/compute/eltwise_unary/exp.h"
 #include "api/compute/eltwise_unary/fill.h"
 #include "api/compute/eltwise_unary/rsqrt.h"
-#include "api/compute/eltwise_unary/typecast.h"
 #include "api/compute/matmul.h"
 #include "api/compute/reconfig_data_format.h"
 #include "api/compute/sfpu_binary_bcast.h"
@@ -53,10 +52,13 @@ void finish(uint32_t cb) {
 // Ends it with register 0 as a tile of the result: whole, or as its high and its low bfloat16 part.
 void emit() {
 #if SPLIT
-    constexpr uint32_t wide = uint32_t(DataFormat::Float32), half = uint32_t(DataFormat::Float16_b);
-    OP(binary_max_tile, 0, 0, 1);  // a copy; the header of the plain one makes the compiler print warnings
-    typecast_tile_init<wide, half>();
-    typecast_tile<wide, half>(1);
+    hand_to_packer();
+    put(0, CB_WHOLE);
+    put(0, CB_HIGH);  // as bfloat8_b, for its shared exponents
+    tile_regs_release();
+    tile_regs_acquire();
+    take(CB_WHOLE, 0);
+    take(CB_HIGH, 1);
     OP(sub_binary_tile, 0, 1, 0);
     hand_to_packer();
     put(1, CB_OUT);

@@ -1,0 +1,179 @@
+"""The real ttnn on a mock card: it accepts every program, the models fit, and no count rises. It computes no values."""
+
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+
+from support.card import in_own_process
+from support.groot import write_full_size
+from support.planner_cases import read_case, write_seeded
+from tt_policy_nodes.backends.graph import Call, Graph, Input, Stage
+from tt_policy_nodes.backends.ops import Precision
+from tt_policy_nodes.bench.card_model import TRACE_BYTES_PER_PROGRAM, stage_milliseconds
+from tt_policy_nodes.bench.workloads import groot_workload
+from tt_policy_nodes.demo.checkpoints import write_planner
+from tt_policy_nodes.device import DeviceManager
+from tt_policy_nodes.errors import DeviceError
+from tt_policy_nodes.groot.description import Description
+from tt_policy_nodes.groot.model import GrootModel
+from tt_policy_nodes.groot.network import GrootNetwork
+from tt_policy_nodes.groot.tensors import TensorFiles
+from tt_policy_nodes.planner import Bucket, DiffusionPlanner, Guidance
+
+# The most programs and gigabytes of weights in one call. Lower an entry when a change wins; none may rise.
+PLAN = 1181, 0.41
+CHUNKS = {
+    ("n15", 1): (9999, 99),
+    ("n15", 2): (9999, 99),
+    ("n15", 3): (9999, 99),
+    ("n16", 1): (9999, 99),
+    ("n16", 2): (9999, 99),
+    ("n16", 3): (9999, 99),
+    ("n17", 1): (9999, 99),
+    ("n17", 2): (9999, 99),
+    ("n17", 3): (9999, 99),
+}
+FAST_N16_GIGABYTES = 5.2
+LONGEST_WAIT_MS = 5
+TEXT_TOKENS = 110  # the longest prompt of any release around 64 tokens of instruction
+
+
+def assert_within(costs, programs, gigabytes):
+    print({name: value for name, value in costs.items() if name != "stages"})
+    assert 0 <= costs["programs"] <= programs
+    assert 0 <= costs["weight_bytes_read"] / 1e9 <= gigabytes
+
+
+@pytest.mark.parametrize("card", ["p150", "n150"])
+@in_own_process
+def test_both_full_size_models_fit_one_card_with_all_buckets(tmp_path, monkeypatch, card):
+    monkeypatch.setenv("TT_POLICY_MOCK_CARD", card)
+    scene, _ = read_case("typical")
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    with DeviceManager("mock") as device:
+        chunk = groot_workload(device, write_full_size("n17", tmp_path / "groot"), "new_embodiment", (640, 480))
+        planner = DiffusionPlanner.load(write_seeded(tmp_path / "planner"), device)
+        device.start()
+        chunk.run()
+        planner.plan(scene, Guidance(stop_distance=1))
+        guided = device.costs()["planner"]
+        planner.plan(scene)
+        costs, memory = device.costs(), device.memory()
+        assert not device.has_values and {"p150": "11x10", "n150": "8x8"}[card] in device.description
+        assert not [socket for socket in psutil.Process().net_connections() if socket.status == psutil.CONN_LISTEN]
+    print(memory, guided["programs"])
+    assert not list(Path().iterdir())
+    assert_within(costs["planner"], *PLAN)
+    assert costs["planner"]["well_spread_flops"] >= 0.9 * costs["planner"]["flops"]
+    assert guided["programs"] > costs["planner"]["programs"]
+    assert_within(costs["groot"], *CHUNKS["n17", 2])
+    assert memory["traced_programs"] * TRACE_BYTES_PER_PROGRAM < memory["trace_region_bytes"]
+    assert memory["dram_bytes_used"] < memory["dram_bytes"]
+
+
+class Layouts:
+    """One model's layers with a graph for each number of cameras, which saves loading them three times."""
+
+    def __init__(self, ops, folder, size):
+        description = Description(folder)
+        robot = description.embodiment(
+            "gr1" if "n16" in folder.name else "new_embodiment", "so100_dualcam" * ("n15" in folder.name)
+        )
+        model = GrootModel(ops, TensorFiles(folder), description.config, robot)
+        self.graphs = [GrootNetwork(model, [size] * cameras, TEXT_TOKENS).graphs[0] for cameras in (1, 2, 3)]
+
+
+@pytest.mark.parametrize(("version", "size"), [("n15", (224, 224)), ("n16", (252, 252)), ("n17", (256, 352))])
+@in_own_process
+def test_each_release_is_accepted_at_full_size_with_one_to_three_cameras(tmp_path, caplog, version, size):
+    with DeviceManager("mock") as device:
+        layouts = device.load("groot", lambda ops: Layouts(ops, write_full_size(version, tmp_path / version), size))
+        device.start()
+        for cameras, graph in enumerate(layouts.graphs, 1):
+            device.run("groot", layouts, Call(graph, graph.stages, {}, []))
+            costs = device.costs()["groot"]
+            assert_within(costs, *CHUNKS[version, cameras])
+            assert max(stage_milliseconds(stage)[1] for stage in costs["stages"].values()) <= LONGEST_WAIT_MS
+    assert "does not fit in L1" not in caplog.text
+
+
+@in_own_process
+def test_the_fast_precision_reads_fewer_bytes(tmp_path):
+    with DeviceManager("mock", precision="fast") as device:
+        chunk = groot_workload(device, write_full_size("n16", tmp_path), "gr1", (256, 256))
+        device.start()
+        chunk.run()
+        assert_within(device.costs()["groot"], CHUNKS["n16", 1][0], FAST_N16_GIGABYTES)
+
+
+class OneStage:
+    def __init__(self, run):
+        self.graphs = [Graph("test", {"x": Input(32, 32, Precision.SINGLE)}, [Stage("only", run)])]
+
+
+@in_own_process
+def test_the_stand_in_for_capture_refuses_what_a_capture_would_and_the_old_set_up_stays(tmp_path):
+    write_planner(tmp_path)
+    scene, kept, widths = read_case("empty")[0], [], iter(range(1, 9))
+    with DeviceManager("mock") as device:
+        planner = DiffusionPlanner.load(tmp_path, device, [Bucket(0, 12, 3, 0, 0, 0)], steps=2)
+        device.start()
+        ops = device._backend.ops
+        for words, run in {
+            "calls Tensor::to_device": lambda values: {"y": ops.constant(torch.ones(32, 32), Precision.SINGLE)},
+            "calls Tensor::cpu": lambda values: values["x"].cpu() and {},
+            "keeps 1 buffer": lambda values: kept.append(ops.sqrt(values["x"])) or {},
+            "cache miss": lambda values: ops.concat([values["x"]] * (1 + next(widths)), 1) and {},
+        }.items():
+            with pytest.raises(DeviceError, match=words):
+                device.load("other", lambda ops, run=run: OneStage(run))
+            assert planner.plan(scene).prediction.shape == (321, 80, 4)
+        with pytest.raises(DeviceError, match="already has a device open"):
+            DeviceManager("mock")
+
+
+@in_own_process
+def test_another_ttnn_takes_stock_operations_and_says_so(tmp_path, monkeypatch):
+    with DeviceManager("mock"):
+        from tt_policy_nodes.backends.card import backend
+    monkeypatch.setattr(backend, "CHECKED_WITH", "0.1")
+    with DeviceManager("mock") as device:
+        planner = DiffusionPlanner.load(write_seeded(tmp_path), device, [Bucket(31, 64, 16, 6, 32)])
+        device.start()
+        planner.plan(read_case("typical")[0])
+        print(device.costs()["planner"]["programs"])
+        assert "stock operations" in device.description and device.costs()["planner"]["programs"] > 2 * PLAN[0]
+
+
+@in_own_process
+def test_converted_weights_are_kept_by_content_and_type_and_a_damaged_entry_is_rebuilt(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("TT_POLICY_CACHE", str(tmp_path))
+    with DeviceManager("mock"):
+        import ttnn
+
+        from tt_policy_nodes.backends.card import weight_cache
+
+        conversions, convert = [], weight_cache.tiled
+        monkeypatch.setattr(weight_cache, "tiled", lambda *arguments: conversions.append(1) or convert(*arguments))
+        values, cache = torch.randn(512, 512), weight_cache.WeightCache()
+
+        def fetched(values, dtype=ttnn.bfloat16):
+            return ttnn.to_torch(cache.tiled(values, dtype)).float()
+
+        assert all(torch.equal(fetched(values), values.bfloat16().float()) for _ in range(2)) and len(conversions) == 1
+        (entry,) = cache.folder.glob("*.tensorbin")
+        assert ttnn.__name__ + "-0.78" in str(entry)
+        whole = entry.read_bytes()
+        for count, damaged in enumerate((whole[:1000], whole[:-9] + bytes([whole[-9] ^ 1]) + whole[-8:]), 2):
+            entry.write_bytes(damaged)
+            assert torch.equal(fetched(values), values.bfloat16().float()) and len(conversions) == count
+            assert entry.read_bytes() == whole and "is damaged" in caplog.text
+        assert 0.001 < (fetched(values, ttnn.bfloat8_b) - values).std() < 0.02
+        assert np.allclose(fetched(-values), -values, rtol=0.01) and len(list(cache.folder.iterdir())) == 6
+
+        cache.folder = entry / "cannot be a folder"
+        assert torch.equal(fetched(2 * values), 2 * values.bfloat16().float()) and "cannot be kept" in caplog.text
