@@ -9,6 +9,8 @@
       multi_step_model:
         dpm_solver_steps: 10
 
+    threads: 0  # of the torch back end; 0 is torch's default
+
     planning_frequency_hz: 10.0
     batch_size: 1
     temperature: [0.0]  # one for each batch entry

@@ -9,6 +9,7 @@
     backend: auto
     device_id: 0
     precision: accurate
+    threads: 0  # of the torch back end; 0 is torch's default
     seed: -1
     build_only: false
 

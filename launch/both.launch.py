@@ -30,7 +30,7 @@ ARGUMENTS = {
     "python": ("python3", "The interpreter that has this package's dependencies, such as ~/venv/bin/python"),
     "namespace": ("", "Of both nodes"),
     "rviz": ("false", "Also start RViz"),
-    "backend": ("", "auto, ttnn, torch or mock"),
+    "backend": ("", "auto, ttnn, torch, cuda or mock"),
     "use_sim_time": ("", "Follow /clock"),
     "policy_name": (EXECUTABLES["policy"], "The policy node's name"),
     "policy_params": ("", "The policy node's parameter file"),

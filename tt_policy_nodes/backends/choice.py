@@ -9,7 +9,7 @@ from tt_policy_nodes.backends.card import host
 if TYPE_CHECKING:
     from tt_policy_nodes.backends.graph import Backend
 
-BACKENDS = ("auto", "ttnn", "torch", "mock")
+BACKENDS = ("auto", "ttnn", "torch", "cuda", "mock")
 
 
 def resolve_backend(name: str) -> str:
@@ -20,10 +20,10 @@ def resolve_backend(name: str) -> str:
 
 
 def open_backend(name: str, device_id: int, fast: bool, threads: int | None) -> Backend:
-    if name == "torch":
+    if name in ("torch", "cuda"):
         from tt_policy_nodes.backends.torch_backend import TorchBackend
 
-        return TorchBackend(threads)
+        return TorchBackend(threads, gpu=device_id if name == "cuda" else None)
 
     claim = host.claim(device_id, mock=name == "mock")
     try:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import platform
 from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from typing import Literal
@@ -13,13 +15,25 @@ from torch.nn import functional
 
 from tt_policy_nodes.backends.graph import Backend, Call, Graph, Stage
 from tt_policy_nodes.backends.ops import Activation, Binary, Heads, Linear, Norm, Ops, Precision
+from tt_policy_nodes.errors import DeviceError
 
+_SMALLEST_PACKED = 3 << 16  # weights; below it oneDNN's call costs more than its layout saves
+_GROUPS_IN_CACHE = 48  # of the planner's mixer, at 32 kB each
+
+
+def _gelu_tanh(x: Tensor) -> Tensor:
+    """As `x * sigmoid(2 u)`, because torch's tanh is several times slower than its sigmoid."""
+    slope = math.sqrt(8 / math.pi)
+    return torch.addcmul(x.new_full((), slope), x, x, value=0.044715 * slope).mul_(x).sigmoid_() * x
+
+
+# These may overwrite their argument.
 _ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
     None: lambda x: x,
     "gelu": functional.gelu,
-    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
-    "silu": functional.silu,
-    "relu": functional.relu,
+    "gelu_tanh": _gelu_tanh,
+    "silu": partial(functional.silu, inplace=True),
+    "relu": torch.relu_,
 }
 _BINARY: dict[Binary, Callable[[Tensor, Tensor], Tensor]] = {
     "subtract": torch.sub,
@@ -32,20 +46,27 @@ _BINARY: dict[Binary, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 class TorchOps(Ops):
-    def __init__(self, tile: int = 1) -> None:
+    def __init__(self, tile: int = 1, device: str = "cpu") -> None:
         """With `tile=32` the networks pad, mask and choose buckets as on the card, which tests use."""
         super().__init__()
-        self.tile, self.static = tile, tile > 1
+        self.tile, self.static, self.device = tile, tile > 1, torch.device(device)
+        self._packs = (
+            self.device.type == "cpu" and platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
+        )
         self.flops = 0  # of all products so far
 
     def constant(self, values: Tensor, precision: Precision) -> Tensor:
-        return values.float().contiguous()
+        return values.to(self.device, torch.float32).contiguous()
 
     def make_linear(
         self, weight: Tensor, bias: Tensor | None, precision: Precision, activation: Activation | None = None
     ) -> Linear:
         self.stop_if_cancelled()
-        return Linear(self.constant(weight, precision), self._optional(bias), activation, precision)
+        weight = self.constant(weight, precision)
+        if self._packs and weight.numel() >= _SMALLEST_PACKED and not weight.requires_grad:
+            # A plain product lays its weights out anew on every call, which dominates when there are few rows.
+            weight = torch.ops.mkldnn._reorder_linear_weight(weight, None)
+        return Linear(weight, self._optional(bias), activation, precision)
 
     def make_norm(
         self, gain: Tensor | None, bias: Tensor | None, epsilon: float, precision: Precision, rms: bool = False
@@ -56,8 +77,27 @@ class TorchOps(Ops):
         return None if values is None else self.constant(values, Precision.SINGLE)
 
     def linear(self, x: Tensor, layer: Linear) -> Tensor:
-        self.flops += 2 * len(x) * layer.weight.numel()
-        return _ACTIVATIONS[layer.activation](functional.linear(x, layer.weight, layer.bias))
+        self.flops += 2 * x.shape[0] * layer.weight.numel()
+        if layer.weight.is_mkldnn:  # its own fused activations are slower than separate ones
+            y = torch.ops.mkldnn._linear_pointwise.default(x, layer.weight, layer.bias, "none", [], "")
+        else:
+            y = functional.linear(x, layer.weight, layer.bias)
+        return _ACTIVATIONS[layer.activation](y)
+
+    def mix_rows(self, x: Tensor, groups: int, first: Linear, second: Linear) -> Tensor:
+        y = x.view(groups, -1, x.shape[1])
+        for layer in (first, second):  # from the left, so that nothing is transposed
+            assert layer.bias is not None
+            self.flops += 2 * y.numel() * layer.weight.shape[0]
+            y = _ACTIVATIONS[layer.activation](
+                torch.baddbmm(layer.bias[:, None], layer.weight.expand(groups, -1, -1), y)
+            )
+        return y.flatten(0, 1)
+
+    def map_groups(self, function: Callable[[Tensor, int], Tensor], x: Tensor, groups: int) -> Tensor:
+        parts = math.ceil(groups / _GROUPS_IN_CACHE) if self.device.type == "cpu" else 1
+        blocks = x.unflatten(0, (groups, -1)).tensor_split(parts)
+        return torch.cat([function(block.flatten(0, 1), len(block)) for block in blocks])
 
     def norm(self, x: Tensor, norm: Norm) -> Tensor:
         if norm.rms:
@@ -149,12 +189,15 @@ class TorchBackend(Backend):
 
     ops: TorchOps
 
-    def __init__(self, threads: int | None) -> None:
+    def __init__(self, threads: int | None, gpu: int | None) -> None:
         if threads is not None:
             torch.set_num_threads(threads)
-        self.ops = TorchOps()
+        if gpu is not None and gpu >= torch.cuda.device_count():
+            raise DeviceError(f"torch {torch.__version__} sees no CUDA device {gpu}. Use backend:=torch for the CPU.")
+        self.ops = TorchOps(device="cpu" if gpu is None else f"cuda:{gpu}")
         self._flops: WeakKeyDictionary[Stage, int] = WeakKeyDictionary()
-        self.description = f"torch {torch.__version__} on the CPU, float32, {torch.get_num_threads()} thread(s)"
+        where = f"the CPU, {torch.get_num_threads()} thread(s)" if gpu is None else torch.cuda.get_device_name(gpu)
+        self.description = f"torch {torch.__version__} in float32 on {where}"
 
     def prepare(self, graphs: Sequence[Graph]) -> None:
         pass
@@ -163,7 +206,7 @@ class TorchBackend(Backend):
         pass
 
     def run(self, call: Call) -> Generator[None, None, dict[str, Tensor]]:
-        values = {name: x.float() for name, x in call.inputs.items()}
+        values = {name: x.to(self.ops.device, torch.float32) for name, x in call.inputs.items()}
         for index, stage in enumerate(call.stages):
             if index:
                 yield
@@ -171,7 +214,7 @@ class TorchBackend(Backend):
             with torch.inference_mode():
                 values.update(stage.run(values))
             self._flops[stage] = self.ops.flops - before
-        return {name: values[name] for name in call.outputs}
+        return {name: values[name].cpu() for name in call.outputs}
 
     def costs(self, stages: Sequence[Stage]) -> dict[str, dict[str, int]]:
         return {stage.name: {"flops": self._flops[stage]} for stage in stages}

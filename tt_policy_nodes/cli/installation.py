@@ -84,7 +84,7 @@ def check_ros(is_needed: bool) -> Iterator[Finding]:
 
 def check_card(backend: str, device_id: int) -> Iterator[Finding]:
     cards = host.card_ids()
-    if backend in ("torch", "mock"):
+    if backend in ("torch", "cuda", "mock"):
         yield Finding("ok", f"The back end is {backend}, which needs no card.")
     elif backend == "auto" and not cards and not host.card_on_bus():
         yield Finding("ok", "There is no Tenstorrent card, so the models run on torch. --backend ttnn checks for one.")

@@ -42,8 +42,8 @@ N = TypeVar("N", bound=Network)
 class DeviceManager:
     """Load the models, call `start`, and then use them from any thread.
 
-    `backend` is "ttnn", "torch", "mock" (ttnn with no card and no values) or "auto", which takes torch only where
-    there is no card. `threads` limits the CPU threads of the torch back end.
+    `backend` is "ttnn", "torch", "cuda" (torch on a GPU), "mock" (ttnn with no card and no values) or "auto", which
+    takes torch only where there is no card. `threads` limits the CPU threads of the torch back end.
     """
 
     def __init__(

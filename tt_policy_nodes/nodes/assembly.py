@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _CLASSES = {"policy": "PolicyNode", "planner": "PlannerNode"}
 KINDS = tuple(_CLASSES)
+_NO_CHOICE = {"backend": "auto", "threads": 0}
 
 
 def node_class(kind: str) -> type[Node]:
@@ -29,12 +30,11 @@ def device_for(hosts: Sequence[Host]) -> DeviceManager:
     from tt_policy_nodes.device import DeviceManager
 
     settings = {}
-    for name in ("backend", "device_id", "precision"):
+    for name in ("backend", "device_id", "precision", "threads"):
         given = {host.name: host.parameters[name] for host in hosts if host.parameters.is_given(name)}
-        if name == "backend":
-            given = {node: value for node, value in given.items() if value != "auto"}
+        given = {node: value for node, value in given.items() if value != _NO_CHOICE.get(name)}
         if len(set(given.values())) > 1:
             listed = " but ".join(f"{value} for {node}" for node, value in given.items())
             raise ConfigError(f"The nodes of one process share one device, yet '{name}' is {listed}. Make them agree.")
         settings[name] = next(iter(given.values()), hosts[0].parameters[name])
-    return DeviceManager(**settings)
+    return DeviceManager(**settings | {"threads": settings["threads"] or None})

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tt_policy_nodes.backends.choice import BACKENDS
 from tt_policy_nodes.errors import ConfigError, choices
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
@@ -54,11 +55,19 @@ COMMON = (
     Parameter(
         "backend",
         "auto",
-        "Where the network runs. auto takes a Tenstorrent card if there is one, else torch on the CPU.",
-        choices=("auto", "ttnn", "torch", "mock"),
+        "Where the network runs. auto takes a Tenstorrent card if there is one, else torch on the CPU. "
+        "cuda is torch on a GPU, and is untested. mock is ttnn with no card and no values.",
+        choices=BACKENDS,
     ),
-    Parameter("device_id", 0, "Which card to open.", low=0),
+    Parameter("device_id", 0, "Which card or GPU to open.", low=0),
     Parameter("precision", "accurate", "The card's number formats.", choices=("accurate", "fast")),
+    Parameter(
+        "threads",
+        0,
+        "CPU threads of the torch back end. 0 is torch's default, all cores; fewer leave a core to ROS.",
+        low=0,
+        high=1024,
+    ),
     Parameter("seed", -1, "Fixes the sampling noise, so that a run can be repeated. -1 draws a new seed.", low=-1),
     Parameter("build_only", False, "Load the model, build and cache its kernels, then exit."),
 )
