@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import copy
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,7 +18,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from tt_policy_nodes.demo.checkpoints import write_planner
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "test"))
+
+from support.untrained import write_planner
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import SECOND, Message, encode, header, make, type_of

@@ -23,7 +23,9 @@ import cv2
 import numpy as np
 import yaml
 
-from tt_policy_nodes.demo.checkpoints import write_groot
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "test"))
+
+from support.untrained import write_groot
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.messages.codec import SECOND, encode, header, make, type_of
 from tt_policy_nodes.messages.images import IMAGE, from_rgb

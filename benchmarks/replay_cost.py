@@ -3,7 +3,7 @@
     python benchmarks/replay_cost.py [--seconds 6] [--folder DIR]
 
 It writes two bags with two 640x480 cameras at 30 Hz (55 MB a second), one ten times as long as the other, and replays
-each in a process of its own, on the demo's small checkpoint with real-time chunking and every output recorded.
+each in a process of its own, on a small untrained checkpoint with real-time chunking and every output recorded.
 
 Replay's overhead is all that happens outside an inference: reading, decoding, the node's callbacks and commands, and
 writing. The work around the network is the rest of an inference, which a live node with RViz open does too:
@@ -14,6 +14,7 @@ import argparse
 import logging
 import multiprocessing
 import re
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -22,8 +23,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tt_policy_nodes.demo.arm import SimulatedArm
-from tt_policy_nodes.demo.files import NAMESPACE, write_files
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "test"))
+
+from support.plain_arm import SimulatedArm
+from support.user_files import write_files
+from tt_policy_nodes.demo.world import NAMESPACE
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.nodes.lockstep import LockstepHost

@@ -25,8 +25,8 @@ def _own_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def demo_files(tmp_path_factory):
-    """The demo's folder: small checkpoints, a robot file, a map and parameters.yaml. Tests must not change it."""
-    from tt_policy_nodes.demo.files import write_files
+    """A folder of untrained checkpoints, a robot file, a map and parameters.yaml. Tests must not change it."""
+    from support.user_files import write_files
 
     return write_files(tmp_path_factory.mktemp("demo"), "torch").parent
 

@@ -10,11 +10,11 @@ import torch
 from support.card import in_own_process
 from support.groot import write_full_size
 from support.planner_cases import read_case, write_seeded
+from support.untrained import write_planner
 from tt_policy_nodes.backends.graph import Call, Graph, Input, Stage
 from tt_policy_nodes.backends.ops import Precision
 from tt_policy_nodes.bench.card_model import TRACE_BYTES_PER_PROGRAM, stage_milliseconds
 from tt_policy_nodes.bench.workloads import groot_workload
-from tt_policy_nodes.demo.checkpoints import write_planner
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.errors import DeviceError
 from tt_policy_nodes.groot.description import Description

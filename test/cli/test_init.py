@@ -2,10 +2,10 @@ import pytest
 import yaml
 
 from support.paths import ORACLE, shared
+from support.untrained import write_groot
 from tt_policy_nodes.cli.main import main
 from tt_policy_nodes.control.groups import action_groups
 from tt_policy_nodes.control.robot_file import load_robot, parse_robot
-from tt_policy_nodes.demo.checkpoints import write_groot
 from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.groot.config import read_config
 from tt_policy_nodes.groot.embodiment import read_embodiment

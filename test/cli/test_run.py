@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tt_policy_nodes.demo.files import NAMESPACE
+from tt_policy_nodes.demo.world import NAMESPACE
 
 # The real command, on a machine whose cards are the files of a folder.
 WITH_CARDS_IN = """

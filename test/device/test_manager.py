@@ -9,8 +9,8 @@ import pytest
 
 from support.paths import ROOT
 from support.planner_cases import read_case
+from support.untrained import write_planner
 from tt_policy_nodes.backends.card import host
-from tt_policy_nodes.demo.checkpoints import write_planner
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.errors import ConfigError, DeviceError
 from tt_policy_nodes.planner import DiffusionPlanner

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from support.groot import Case, edit_json
 from support.paths import ORACLE, shared
-from tt_policy_nodes.demo.checkpoints import write_byte_tokenizer
+from support.untrained import write_byte_tokenizer
 from tt_policy_nodes.errors import CheckpointError, ConfigError
 from tt_policy_nodes.groot import GrootPolicy
 from tt_policy_nodes.groot.config import read_config

@@ -10,10 +10,11 @@ import yaml
 from support.bags import simulated, write_bag
 from support.host import World
 from support.paths import ROOT
+from support.plain_arm import SimulatedArm
+from support.plain_car import SimulatedCar
 from support.ros import write_parameters
-from tt_policy_nodes.demo.arm import SimulatedArm
-from tt_policy_nodes.demo.car import SimulatedCar
-from tt_policy_nodes.demo.files import CAMERA_SIZE, NAMESPACE
+from support.user_files import CAMERA_SIZE
+from tt_policy_nodes.demo.world import NAMESPACE
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.nodes.planner import PlannerNode
 from tt_policy_nodes.nodes.policy import PolicyNode
@@ -23,7 +24,7 @@ CHUNK = "tt_policy_nodes/msg/ActionChunk"
 
 @pytest.fixture
 def settings(demo_files):
-    """The demo's parameters, of the policy and of the planner."""
+    """The parameters of the policy and of the planner."""
     return [each["ros__parameters"] for each in yaml.safe_load((demo_files / "parameters.yaml").read_text()).values()]
 
 

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support.devices import torch_device
 from support.paths import ORACLE
 from support.planner_cases import read_case
+from support.untrained import write_planner
 from tt_policy_nodes.backends.torch_backend import TorchOps
-from tt_policy_nodes.demo.checkpoints import write_planner
 from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.planner import DiffusionPlanner, Guidance
 from tt_policy_nodes.planner.config import read_config

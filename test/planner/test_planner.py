@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from support.devices import torch_device
 from support.planner_cases import read_case
-from tt_policy_nodes.demo.checkpoints import write_planner
+from support.untrained import write_planner
 from tt_policy_nodes.errors import ConfigError, InputError
 from tt_policy_nodes.planner import Bucket, DiffusionPlanner
 from tt_policy_nodes.planner.solver import schedule

@@ -2,7 +2,7 @@
 
 from support.bags import read_bag, simulated, untimed, write_bag
 from support.host import START
-from tt_policy_nodes.demo.files import NAMESPACE
+from tt_policy_nodes.demo.world import NAMESPACE
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import SECOND, header, make, stamp, type_of
 from tt_policy_nodes.nodes.host import Qos

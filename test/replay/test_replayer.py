@@ -11,7 +11,7 @@ from support.bags import cut, read_bag, simulated, without_timings, write_bag
 from support.host import START
 from support.paths import shared
 from tt_policy_nodes.cli.main import main
-from tt_policy_nodes.demo.files import NAMESPACE
+from tt_policy_nodes.demo.world import NAMESPACE
 from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.messages.codec import SECOND, make, nanoseconds, stamp
 from tt_policy_nodes.replay import Replayer, replay

@@ -1,5 +1,5 @@
 from support.bags import simulated
-from tt_policy_nodes.demo.files import NAMESPACE
+from tt_policy_nodes.demo.world import NAMESPACE
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import make, nanoseconds, stamp
 from tt_policy_nodes.nodes.host import Qos

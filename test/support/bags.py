@@ -6,9 +6,10 @@ import numpy as np
 from rosbags.rosbag2 import CompressionFormat, CompressionMode, Reader, StoragePlugin, Writer
 
 from support.host import World
-from tt_policy_nodes.demo.arm import SimulatedArm
-from tt_policy_nodes.demo.car import SimulatedCar
-from tt_policy_nodes.demo.files import CAMERA_SIZE, NAMESPACE
+from support.plain_arm import SimulatedArm
+from support.plain_car import SimulatedCar
+from support.user_files import CAMERA_SIZE
+from tt_policy_nodes.demo.world import NAMESPACE
 from tt_policy_nodes.messages.codec import decode, duration, encode, type_of
 from tt_policy_nodes.messages.definitions import typestore
 
@@ -46,7 +47,7 @@ def cut(bag, keep):
 
 
 def simulated(seconds, size=CAMERA_SIZE):
-    """(topic, time, message) of the demo's arm, which drifts by itself, and of its car."""
+    """(topic, time, message) of an arm that drifts by itself, and of a car."""
     world = World()
     host = world.add_host("simulator", namespace=NAMESPACE)
     arm = SimulatedArm(host, size)

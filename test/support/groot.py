@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 
 from support.paths import ORACLE, SHARED, oracle
 from support.seeded_weights import seeded_tensor
-from tt_policy_nodes.demo.checkpoints import write_byte_tokenizer
+from support.untrained import write_byte_tokenizer
 from tt_policy_nodes.groot import GrootPolicy
 
 CASES = ["n15/gr1", "n15/so101", "n16/gr1", "n16/so101", "n17/so101", "n17/droid"]

@@ -6,7 +6,7 @@ import pytest
 
 from support.controller import assert_accepted, is_hold
 from support.policy import CHUNKS, ENABLE, TRAJECTORY, joint_state
-from tt_policy_nodes.demo.checkpoints import write_groot
+from support.untrained import write_groot
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.groot import GrootPolicy
 from tt_policy_nodes.messages.codec import header, make, nanoseconds
