@@ -10,6 +10,7 @@
     device_id: 0
     precision: accurate
     threads: 0  # of the torch back end; 0 is torch's default
+    device_timeout: 30.0
     seed: -1
     build_only: false
 

@@ -30,6 +30,7 @@ ARGUMENTS = {
     "python": ("python3", "The interpreter that has this package's dependencies, such as ~/venv/bin/python"),
     "namespace": ("", "Of both nodes"),
     "rviz": ("false", "Also start RViz"),
+    "respawn": ("false", "Start the process again when it ends. After a fault, the policy waits for ~/enable"),
     "backend": ("", "auto, ttnn, torch, cuda or mock"),
     "use_sim_time": ("", "Follow /clock"),
     "policy_name": (EXECUTABLES["policy"], "The policy node's name"),
@@ -92,6 +93,8 @@ def start_nodes(context):
             namespace=namespace,
             prefix=shlex.quote(os.path.expanduser(given["python"])),  # noqa: PTH111 (Path would drop a leading ./)
             ros_arguments=arguments,
+            respawn=switch("respawn", given["respawn"]),
+            respawn_delay=2.0,
             output="screen",
         )
     )

@@ -5,7 +5,7 @@ from tt_policy_nodes.messages.codec import make, nanoseconds, stamp
 from tt_policy_nodes.nodes.host import Qos
 
 
-def test_both_nodes_go_on_when_a_playing_bag_loops(ros, demo_files):
+def test_both_nodes_go_on_when_a_playing_bag_loops_and_pauses(ros, demo_files):
     arguments = [
         "--params-file",
         demo_files / "parameters.yaml",
@@ -33,3 +33,8 @@ def test_both_nodes_go_on_when_a_playing_bag_loops(ros, demo_files):
         return stamps != sorted(stamps)
 
     ros.until(lambda: all(map(has_looped, outputs)), repeat=play, period=0.004)
+
+    ros.peer.spin_until(lambda: False, 4.0)  # longer than any input may be old, but on a clock that stands
+    for messages in outputs:
+        messages.clear()
+    ros.until(lambda: all(len(messages) > 1 for messages in outputs), repeat=play, period=0.004)

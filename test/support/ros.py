@@ -76,6 +76,7 @@ class Ros:
         self.environment = {
             **os.environ,
             "ROS_DOMAIN_ID": str(domain),
+            "ROS_HOME": str(folder),
             "ROS_LOG_DIR": str(folder / "log"),
             "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), str(ROOT / "test"), os.environ.get("PYTHONPATH")])),
         }
@@ -162,11 +163,11 @@ def write_parameters(path, sections):
 
 
 @contextmanager
-def running_ros(folder):
+def running_ros(folder, ros_arguments=()):
     from tt_policy_nodes.ros.peer import joined
 
     folder.mkdir()
-    with own_domain() as domain, joined("test", domain_id=domain) as peer:
+    with own_domain() as domain, joined("test", ros_arguments, domain) as peer:
         ros = Ros(peer, domain, folder)
         try:
             yield ros

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 PRECISIONS = ("accurate", "fast")
 _CLOSE_TIMEOUT = 30.0  # seconds; longer than any one stage or kernel compilation
+_CLOSE_TIMEOUT_AFTER_HANG = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -43,11 +44,17 @@ class DeviceManager:
     """Load the models, call `start`, and then use them from any thread.
 
     `backend` is "ttnn", "torch", "cuda" (torch on a GPU), "mock" (ttnn with no card and no values) or "auto", which
-    takes torch only where there is no card. `threads` limits the CPU threads of the torch back end.
+    takes torch only where there is no card. `threads` limits the CPU threads of the torch back end. Once a stage of
+    a model has taken `device_timeout` seconds, every call raises DeviceError.
     """
 
     def __init__(
-        self, backend: str = "auto", device_id: int = 0, precision: str = "accurate", threads: int | None = None
+        self,
+        backend: str = "auto",
+        device_id: int = 0,
+        precision: str = "accurate",
+        threads: int | None = None,
+        device_timeout: float | None = None,
     ) -> None:
         if backend not in BACKENDS:
             raise ConfigError(f"Unknown backend '{backend}'. {choices(backend, BACKENDS)}")
@@ -57,15 +64,18 @@ class DeviceManager:
             raise ConfigError(f"device_id must not be negative, but is {device_id}.")
         if threads is not None and threads < 1:
             raise ConfigError(f"threads must be at least 1, but is {threads}.")
+        if device_timeout is not None and not device_timeout > 0:
+            raise ConfigError(f"device_timeout must be above 0, but is {device_timeout}.")
         self.backend = resolve_backend(backend)
-        self.device_id, self.precision = device_id, precision
+        self.device_id, self.precision, self.device_timeout = device_id, precision, device_timeout
+        self.is_abandoned = False  # `close` had to leave it open
         self._networks: dict[str, Network] = {}
         self._last_stages: dict[str, Sequence[Stage]] = {}
         self._frozen: set[str] = set()
         self._started = False
         self._fault: str | None = None
         self._backend: Backend | None = None
-        self._scheduler = Scheduler()
+        self._scheduler = Scheduler(device_timeout)
         atexit.register(self.close)
         self._catches_sigterm = _catch_sigterm()
         try:
@@ -104,10 +114,10 @@ class DeviceManager:
         """End the stage in flight, fail waiting calls and release the device. A second call does nothing."""
         if self._backend is not None:
             self._backend.ops.cancelled.set()
-        if not self._scheduler.stop(self._shut, _CLOSE_TIMEOUT):
-            log.error(
-                "The device did not answer within %.0f s and was left open. Reset it with tt-smi -r.", _CLOSE_TIMEOUT
-            )
+        if not self._scheduler.stop(self._shut, _CLOSE_TIMEOUT_AFTER_HANG if self._scheduler.hang else _CLOSE_TIMEOUT):
+            self.is_abandoned = True
+            advice = " Reset the card with tt-smi -r." if self.backend == "ttnn" else ""
+            log.error("The device does not answer, and was left open.%s", advice)
         atexit.unregister(self.close)
         if self._catches_sigterm and threading.current_thread() is threading.main_thread():
             if signal.getsignal(signal.SIGTERM) is _exit_on_signal:
@@ -140,7 +150,7 @@ class DeviceManager:
 
     def run(self, name: str, network: Network, call: Call, urgent: bool = False) -> dict[str, torch.Tensor]:
         """Run a loaded network and wait for its outputs. An urgent call overtakes others at their next stage border."""
-        return self._scheduler.submit(self._stages(name, network, call), urgent).result()
+        return self._scheduler.result(self._scheduler.submit(self._stages(name, network, call), urgent))
 
     @property
     def _opened(self) -> Backend:
@@ -201,16 +211,17 @@ class DeviceManager:
             self._fault = f"{error} (after a failed change of model: {cause})"
 
     def _stages(self, name: str, network: Network, call: Call) -> Generator[None, None, dict[str, torch.Tensor]]:
-        if self._fault is not None:
-            raise DeviceError(self._fault)
+        if fault := self._fault or self._scheduler.hang:
+            raise DeviceError(fault)
         if not self._started:
             raise ConfigError("Call start() on the device manager after loading the models and before using them.")
         if self._networks.get(name) is not network:
             raise ConfigError(f"This {name} model has been replaced by another.")
         try:
             outputs = yield from self._opened.run(call)
-        except RuntimeError as error:
-            raise DeviceError(f"The {name} model failed on {self.backend}: {gist(error)}") from error
+        except Exception as error:  # C++ errors also arrive as ValueError, IndexError and MemoryError
+            cause = gist(error) or type(error).__name__
+            raise DeviceError(f"The {name} model failed on {self.backend}: {cause}") from error
         self._last_stages[name] = call.stages
         return outputs
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -13,10 +13,13 @@ from tt_policy_nodes.errors import DeviceError
 
 T = TypeVar("T")
 
+_LOOK = 0.1  # seconds between a waiting caller's looks at the stage in flight
+
 
 @dataclass
 class _Job:
     stages: Iterator[None]  # each `next` runs one stage
+    is_timed: bool
     future: Future[Any] = field(default_factory=Future)
 
 
@@ -27,7 +30,11 @@ class Scheduler:
     ordinary job gets one stage, so neither kind starves. An exclusive job runs only between whole jobs.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, timeout: float | None = None) -> None:
+        """`timeout` is the seconds that a stage may take. Exclusive jobs, which compile kernels, have no limit."""
+        self.hang: str | None = None  # why nobody waits for the thread any more
+        self._timeout = timeout
+        self._timed_stage: object | None = None  # a new object for each
         self._urgent: deque[_Job] = deque()
         self._ordinary: deque[_Job] = deque()
         self._changed = threading.Condition()
@@ -36,8 +43,8 @@ class Scheduler:
         self._thread = threading.Thread(target=self._serve, name="device", daemon=True)
         self._thread.start()
 
-    def submit(self, stages: Generator[None, None, T], urgent: bool) -> Future[T]:
-        job = _Job(stages)
+    def submit(self, stages: Generator[None, None, T], urgent: bool, is_timed: bool = True) -> Future[T]:
+        job = _Job(stages, is_timed)
         with self._changed:
             if self._last_words is not None:
                 raise DeviceError("The device is closed.")
@@ -52,7 +59,19 @@ class Scheduler:
             yield from ()
             return work()
 
-        return self.submit(stages(), urgent=False).result()
+        return self.result(self.submit(stages(), urgent=False, is_timed=False))
+
+    def result(self, future: Future[T]) -> T:
+        """Wait for a job, but not for a thread that hangs. Looks are counted, so a suspended process is no hang."""
+        stage, looks = None, 0
+        while not wait([future], _LOOK).done:
+            earlier, stage = stage, self._timed_stage
+            looks = looks + 1 if stage is not None and stage is earlier else 0
+            if self._timeout and looks * _LOOK >= self._timeout:
+                self.hang = f"A call to the device did not return within {self._timeout:g} s (device_timeout)."
+            if self.hang:
+                raise DeviceError(self.hang)
+        return future.result()
 
     def stop(self, last_words: Callable[[], None], timeout: float) -> bool:
         """Fail all jobs after the stage in flight, run `last_words` on the thread, and say whether it ended in time."""
@@ -60,7 +79,9 @@ class Scheduler:
             self._last_words = self._last_words or last_words
             self._changed.notify()
         self._thread.join(timeout)
-        return not self._thread.is_alive()
+        if is_alive := self._thread.is_alive():
+            self.hang = self.hang or "The device does not answer."
+        return not is_alive
 
     def _serve(self) -> None:
         ordinary_is_due = False
@@ -78,8 +99,8 @@ class Scheduler:
         self._ordinary.clear()
         self._last_words()
 
-    @staticmethod
-    def _advance(queue: deque[_Job]) -> bool:
+    def _advance(self, queue: deque[_Job]) -> bool:
+        self._timed_stage = object() if queue[0].is_timed else None
         try:
             next(queue[0].stages)
         except StopIteration as end:
@@ -88,4 +109,6 @@ class Scheduler:
             queue.popleft().future.set_exception(error)
         else:
             return False
+        finally:
+            self._timed_stage = None
         return True

@@ -30,11 +30,13 @@ def device_for(hosts: Sequence[Host]) -> DeviceManager:
     from tt_policy_nodes.device import DeviceManager
 
     settings = {}
-    for name in ("backend", "device_id", "precision", "threads"):
+    for name in ("backend", "device_id", "precision", "threads", "device_timeout"):
         given = {host.name: host.parameters[name] for host in hosts if host.parameters.is_given(name)}
         given = {node: value for node, value in given.items() if value != _NO_CHOICE.get(name)}
         if len(set(given.values())) > 1:
             listed = " but ".join(f"{value} for {node}" for node, value in given.items())
             raise ConfigError(f"The nodes of one process share one device, yet '{name}' is {listed}. Make them agree.")
         settings[name] = next(iter(given.values()), hosts[0].parameters[name])
-    return DeviceManager(**settings | {"threads": settings["threads"] or None})
+    for name in ("threads", "device_timeout"):
+        settings[name] = settings[name] or None
+    return DeviceManager(**settings)

@@ -1,7 +1,7 @@
 """All that a node's logic may ask of the world. One driver provides it on rclpy, another in lockstep on a bag.
 
 A host runs every callback of its node on one thread, and none before the device has started. Only the `work` given
-to `infer` runs elsewhere. An exception that leaves a callback ends the process, unless the method says otherwise.
+to `infer` runs elsewhere. An exception that leaves a callback ends the node, unless the method says otherwise.
 """
 
 from __future__ import annotations
@@ -121,6 +121,7 @@ class Host(ABC):
         self.uses_sim_time = uses_sim_time
         self.log = Log(self._write_log, self.now)
         self.failure: BaseException | None = None
+        self.autostart_refusal = ""  # why the robot must not move unasked, whatever the parameters say
         self.subscriptions: list[Subscription] = []
         self._parameter_hooks: list[Callable[[Parameters, set[str]], None]] = []
         self._jump_hooks: list[Callable[[], None]] = []
@@ -188,12 +189,15 @@ class Host(ABC):
         self._diagnostics.publish(diagnostic(self.now(), self.name, task, level, text, values or {}))
 
     def fail(self, error: BaseException) -> None:
-        """Publish an ERROR diagnostic. After this callback the node is closed, and the process exits non-zero."""
+        """Publish an ERROR diagnostic. After this callback the node is closed, and a DeviceError ends the process."""
         if self.failure is None:
             self.failure = error
-            self.diagnose("failure", Level.ERROR, str(error) or type(error).__name__)
+            self.tell_failure()
 
     # The rest is for drivers.
+
+    def tell_failure(self) -> None:
+        self.diagnose("failure", Level.ERROR, str(self.failure) or type(self.failure).__name__)
 
     @abstractmethod
     def _listen(self, topic: str, subscription: Subscription) -> None: ...

@@ -73,6 +73,9 @@ class PolicyNode:
         self._sequence = self._holds = 0
         self._latency, self._inference_time = Recent(), Recent()
 
+        if self._autostart and host.autostart_refusal:
+            self._autostart, self._fault = False, host.autostart_refusal
+
         self._set_instruction(parameters["instruction"])
         host.subscribe("~/instruction", "std_msgs/msg/String", Qos("auto", 10), self._on_instruction)
         host.set_bool_service("~/enable", self._on_enable)
