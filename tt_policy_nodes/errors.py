@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class PolicyNodesError(Exception):
@@ -32,6 +35,11 @@ def choices(wrong: object, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(str(wrong).lower(), names, n=1)
     guess = f"Did you mean '{nearest[0]}'? " if nearest else ""
     return f"{guess}Known: {', '.join(names) or 'none'}."
+
+
+def in_known_case(word: T, known: Iterable[str]) -> T | str:
+    """The known name that differs from `word` in letter case alone, or else `word`."""
+    return next((name for name in known if isinstance(word, str) and name.lower() == word.lower()), word)
 
 
 def gist(error: Exception) -> str:

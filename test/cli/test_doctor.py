@@ -170,6 +170,12 @@ def test_radians_for_degrees_are_recognised(on_bag):
     assert "this looks like radians, the checkpoint expects degrees" in text
 
 
+def test_a_velocity_output_is_told_to_need_a_time_out(on_bag):
+    _, text = on_bag(robot=ROBOT + "actions: {gripper: {twist: linear_x, twist_topic: /cmd_vel}}")
+
+    assert "Velocities are sent for gripper" in text and "time-out" in text
+
+
 def test_an_unknown_embodiment_lists_what_each_known_one_needs(on_bag):
     status, text = on_bag(robot=ROBOT.replace("new_embodiment", "gr1"))
 

@@ -50,8 +50,9 @@ def test_the_short_form_is_read(load):
         TEXT.replace("fps: 30", "fps: '30'").replace("57.3", "573e-1").replace("640", "640.0"),
         TEXT.replace("[gripper]", "gripper"),
         TEXT.replace("topic: /joint_states", "topic: &joints /joint_states", 1).replace(": /joint_states", ": *joints"),
+        TEXT.replace("fps", "FPS").replace("unit: degrees", "Unit: Degrees"),
     ],
-    ids=["crlf", "bom", "utf-16", "version", "numbers", "lone name", "anchor"],
+    ids=["crlf", "bom", "utf-16", "version", "numbers", "lone name", "anchor", "letter case"],
 )
 def test_files_are_read_as_people_save_them(load, content):
     assert load(content) == load(TEXT)
@@ -79,7 +80,7 @@ def test_a_tilde_is_the_home_folder(load, tmp_path, monkeypatch):
         ("fps: 30", "fps: 30\nversion: 2\nnew_key: 1", "has version 2, and this release reads version 1"),
         ("unit: degrees", "unit: ", "state.single_arm leaves 'unit' empty"),
         ("fps: 30", "fps:\u00a030", "no-break spaces"),
-        ("degrees", "degree", "It should be 'radians' or 'degrees'."),
+        ("degrees", "degree", "unit cannot be 'degree'. Did you mean 'degrees'?"),
         ("unit: degrees", "unit: degrees, scale: 2", "gives both 'unit' and 'scale'"),
         ("57.3", "0", "state.gripper has a scale of 0"),
         ("57.3", ".nan", "state.gripper.scale is nan. It should be a finite number."),
@@ -110,3 +111,13 @@ def test_a_missing_file_is_named(tmp_path):
         load_robot(tmp_path / "none.yaml")
     with pytest.raises(ConfigError, match="tt-policy init"):
         load_robot("")
+
+
+def test_a_key_in_two_letter_cases_is_refused(load):
+    with pytest.raises(ConfigError, match="names 'fps' twice"):
+        load(TEXT + "FPS: 15")
+
+
+def test_endless_nesting_is_refused(load):
+    with pytest.raises(ConfigError, match="is not valid YAML"):
+        load("fps: " + "[" * 2000)

@@ -1,9 +1,13 @@
 import io
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
+from support.properties import seeded
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import decode, encode, make
 from tt_policy_nodes.messages.images import COMPRESSED_IMAGE, IMAGE, from_rgb, image_size, to_rgb
@@ -100,3 +104,36 @@ def test_an_array_survives_the_trip_through_a_message():
     pixels = np.arange(36, dtype=np.uint8).reshape(3, 4, 3)[:, ::-1]
 
     assert (to_rgb(decode(encode(from_rgb(pixels, 1)), IMAGE)) == pixels).all()
+
+
+def assert_whole_or_refused(message):
+    with suppress(InputError):
+        width, height = image_size(message)
+        if width * height <= 10**6:  # the node decodes only what has the camera's size
+            pixels = to_rgb(message)
+            assert (pixels.shape, pixels.dtype) == ((height, width, 3), np.uint8)
+
+
+@seeded(300)
+@given(
+    st.sampled_from(["rgb8", "BGRA8", "mono8", "yuyv", "uyvy", "bayer_rggb8", "16UC1", ""]),
+    st.tuples(*[st.integers(0, 6)] * 2),
+    st.integers(0, 26),
+    st.sampled_from([0, 0, 0, 1, -1]),
+)
+def test_any_raw_layout_gives_a_whole_picture_or_our_error(encoding, size, step, extra):
+    data = bytes(max(size[1] * step + extra, 0))
+    assert_whole_or_refused(make(IMAGE, width=size[0], height=size[1], encoding=encoding, step=step, data=data))
+
+
+@seeded(300)
+@given(
+    st.sampled_from(["JPEG", "PNG"]),
+    st.lists(st.tuples(st.integers(0, 700), st.integers(0, 255)), max_size=4),
+    st.none() | st.integers(0, 700),
+)
+def test_a_damaged_compressed_image_gives_a_whole_picture_or_our_error(kind, changes, cut):
+    data = bytearray(compressed(kind, "").data)
+    for place, value in changes:
+        data[place % len(data)] = value
+    assert_whole_or_refused(make(COMPRESSED_IMAGE, format=kind, data=bytes(data[:cut])))

@@ -51,3 +51,7 @@ def test_only_changeable_parameters_change():
     assert parameters.changed({"instruction": "wave", "rate": 10})["instruction"] == "wave"
     with pytest.raises(ConfigError, match="'rate' is read at start only"):
         parameters.changed({"rate": 20.0})
+
+
+def test_a_choice_is_taken_in_any_letter_case():
+    assert Parameters((), {"backend": "Torch"})["backend"] == "torch"

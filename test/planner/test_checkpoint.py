@@ -6,11 +6,12 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from support.autoware import ARGUMENTS, small_arguments, small_weights, write_small_model
 from support.paths import oracle
+from support.properties import seeded
 from tt_policy_nodes.errors import CheckpointError
 from tt_policy_nodes.planner.checkpoint import read_checkpoint, tensor_shapes
 from tt_policy_nodes.planner.config import parse_config, read_config
@@ -125,7 +126,7 @@ JSON = st.recursive(
 )
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@seeded(300)
 @given(
     st.sampled_from(
         ["major_version", "agent_num", "time_len", "use_ego_history", "state_normalizer", "observation_normalizer"]

@@ -5,11 +5,12 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from support.autoware import straight_road
 from support.paths import oracle, shared
+from support.properties import seeded
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.planner.map_archive import read_archive
 from tt_policy_nodes.planner.map_osm import read_osm
@@ -17,7 +18,6 @@ from tt_policy_nodes.planner.road import Road
 
 ARCHIVE = oracle("planner/map.bin").read_bytes()
 ROAD = straight_road(2)
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
 
 @pytest.fixture(scope="module")
@@ -95,14 +95,14 @@ def test_an_archive_with_areas_and_a_long_chain_of_rules_is_read(lanelet2, tmp_p
     assert sorted(lane.left.points[0, 0] for lane in read.lanelets) == list(range(600))
 
 
-@seeded
+@seeded(100)
 @given(st.integers(0, len(ARCHIVE) - 1))
 def test_an_archive_cut_off_anywhere_is_refused(length):
     with pytest.raises(InputError, match=r"cut off|not a Boost archive"):
         read_archive(ARCHIVE[:length])
 
 
-@seeded
+@seeded(100)
 @given(st.lists(st.tuples(st.integers(0, len(ARCHIVE) - 1), st.integers(0, 255)), min_size=1, max_size=4))
 def test_a_damaged_archive_gives_a_finite_map_or_our_error(changes):
     data = bytearray(ARCHIVE)
@@ -112,7 +112,7 @@ def test_a_damaged_archive_gives_a_finite_map_or_our_error(changes):
         assert np.isfinite(outline(Road(read_archive(data)).source)[1]).all()
 
 
-@settings(seeded, max_examples=300)
+@seeded(300)
 @given(
     st.sampled_from([match.span(1) for match in re.finditer(r'"([^"]*)"', ROAD)]),
     st.sampled_from(["", "nan", "1e999", "-1", "1e30", "9" * 30, "301", "100", "1,5", "left", "yes"]) | st.text(),
@@ -186,3 +186,11 @@ def test_coordinates_that_would_be_misplaced_are_refused(tmp_path, read_text):
     (tmp_path / "map_projector_info.yaml").write_text("# projector_type: MGRS\nprojector_type: TransverseMercator\n")
     with pytest.raises(InputError, match="TransverseMercator"):
         read_osm(tmp_path / "map.osm")
+
+
+def test_a_map_beyond_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "map.osm").open("wb") as file:
+        file.truncate(2**29 + 1)
+    for read, source in ((read_osm, tmp_path / "map.osm"), (read_archive, np.zeros(2**29 + 1, np.uint8))):
+        with pytest.raises(InputError, match="larger than 512 MiB"):
+            read(source)

@@ -7,12 +7,13 @@ from contextlib import suppress
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 from support.autoware import ARGUMENTS, small_arguments, small_weights
 from support.paths import oracle
+from support.properties import seeded
 from support.seeded_weights import seeded_weights
 from tt_policy_nodes.errors import CheckpointError
 from tt_policy_nodes.planner.checkpoint import read_checkpoint
@@ -166,7 +167,7 @@ def whole(tmp_path_factory):
     return folder, (folder / SINGLE).read_bytes()
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@seeded(60)
 @given(st.integers(0, 600), st.binary(max_size=4), st.booleans())
 def test_a_damaged_graph_gives_all_tensors_or_our_error(whole, place, garbage, is_cut):
     folder, data = whole

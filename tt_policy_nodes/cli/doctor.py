@@ -88,8 +88,14 @@ def _check_robot(args: argparse.Namespace, setup: NodeSetup, parameters: Paramet
     try:
         robot = load_robot(parameters["robot"])
         embodiment = read_embodiment(parameters["checkpoint"], robot.embodiment, robot.data_config)
-        action_groups(robot, embodiment)
+        groups = action_groups(robot, embodiment)
         yield Finding("ok", f"The robot file fits the checkpoint's '{embodiment.tag}'.")
+        if velocities := [group.name for group in groups if group.is_velocity and group.action.route]:
+            yield Finding(
+                "warning",
+                f"Velocities are sent for {', '.join(velocities)}. If the node is killed or its link is cut, the last "
+                "one stays in force. Set a time-out in the robot's controller or driver.",
+            )
         for key, size in embodiment.camera_sizes.items():
             if key in robot.cameras and robot.cameras[key].size != tuple(size):
                 yield Finding(

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from tt_policy_nodes.control.poses import POSE_FORMATS
-from tt_policy_nodes.errors import choices
+from tt_policy_nodes.errors import choices, in_known_case
 
 VERSION = 1
 TWIST_COLUMNS = ("linear_x", "linear_y", "linear_z", "angular_x", "angular_y", "angular_z")
@@ -17,6 +17,7 @@ ROUTES = ("trajectory_topic", "command_topic", "pose_topic", "twist_topic", "gri
 _MAY_BE_EMPTY = ("actions", "data_config", "letterbox", "max_instruction_tokens")
 
 Kind = Literal["joint_positions", "joint_velocities", "pose", "twist", "other"]  # in ActionGroup's order
+Reliability = Literal["auto", "reliable", "best_effort"]
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -35,13 +36,13 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
-def _one_of(*known: str) -> AfterValidator:
-    def check(name: str) -> str:
-        if name not in known:
+def _one_of(*known: str) -> BeforeValidator:
+    def check(given: Any) -> Any:
+        if (name := in_known_case(given, known)) not in known:
             raise ValueError(f"cannot be '{name}'. {choices(name, known)}")
         return name
 
-    return AfterValidator(check)
+    return BeforeValidator(check)
 
 
 _Item = TypeVar("_Item")
@@ -65,6 +66,8 @@ class _Section(BaseModel):
         if given is None:
             return {}
         if isinstance(given, dict):
+            keys = [in_known_case(key, cls.model_fields) for key in given]
+            given = dict(zip(_distinct(tuple(keys)), given.values(), strict=True))
             for key, value in given.items():
                 if key not in cls.model_fields:
                     raise ValueError(f"has no key '{key}'. {choices(key, cls.model_fields)}")
@@ -77,7 +80,7 @@ class _Section(BaseModel):
 
 
 class Input(_Section):
-    qos: Literal["auto", "reliable", "best_effort"] = "auto"
+    qos: Annotated[Reliability, _one_of(*get_args(Reliability))] = "auto"
     max_age: Annotated[Positive, Field(le=30)] | None = None  # seconds; the robot's if absent
 
 
@@ -94,7 +97,7 @@ class Camera(Input):
 class Units(_Section):
     """dataset value = scale * ROS value + offset"""
 
-    unit: Literal["radians", "degrees"] | None = None
+    unit: Annotated[str, _one_of("radians", "degrees")] | None = None
     scale: Numbers | None = None
     offset: Numbers | None = None
 
@@ -122,11 +125,11 @@ class State(Input, Units):
 
     topic: OneOrMore[Topic]  # several only for joints
     joints: Names | None = None
-    field: Literal["position", "velocity", "effort"] = "position"
+    field: Annotated[str, _one_of("position", "velocity", "effort")] = "position"
     pose: Pose | None = None
     frame: Name | None = None
     child_frame: Name | None = None  # takes the pose from tf
-    array: Literal["float64", "float32"] | None = None
+    array: Annotated[str, _one_of("float64", "float32")] | None = None
     columns: OneOrMore[Annotated[int, Field(ge=0)]] | None = None
 
     @model_validator(mode="after")
@@ -146,7 +149,9 @@ class State(Input, Units):
 class Action(Units):
     """One action key: what its columns are, where they go, and their limits in ROS units."""
 
-    kind: Kind | None = None  # if absent: what `joints`, `pose`, `twist` or the state key of the same name imply
+    kind: Annotated[Kind, _one_of(*get_args(Kind))] | None = (
+        None  # if absent: what `joints`, `pose`, `twist` or the state key of the same name imply
+    )
     joints: Names | None = None
     pose: Pose | None = None
     twist: Annotated[OneOrMore[Annotated[str, _one_of(*TWIST_COLUMNS)]], AfterValidator(_distinct)] | None = None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tt_policy_nodes.backends.choice import BACKENDS
-from tt_policy_nodes.errors import ConfigError, choices
+from tt_policy_nodes.errors import ConfigError, choices, in_known_case
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
 _MISSPELT = 0.85  # the likeness from which an unknown name is taken for a slip rather than another node's parameter
@@ -42,6 +42,7 @@ class Parameter:
         if type(value) is not kind or (kind is float and not math.isfinite(value)):
             mend = " Put it in quotes." if kind is str else ""
             raise ConfigError(f"The parameter '{self.name}' must be {_KINDS[kind]}, not {value!r}.{mend}")
+        value = in_known_case(value, self.choices)
         if self.choices and value not in self.choices:
             raise ConfigError(f"The parameter '{self.name}' cannot be '{value}'. {choices(value, self.choices)}")
         if self.low is not None and value < self.low:
@@ -67,6 +68,13 @@ COMMON = (
         "CPU threads of the torch back end. 0 is torch's default, all cores; fewer leave a core to ROS.",
         low=0,
         high=1024,
+    ),
+    Parameter(
+        "device_timeout",
+        30.0,
+        "Seconds after which a stage of a model counts as hung, and the process exits. 0 sets no limit.",
+        low=0,
+        high=1e6,
     ),
     Parameter("seed", -1, "Fixes the sampling noise, so that a run can be repeated. -1 draws a new seed.", low=-1),
     Parameter("build_only", False, "Load the model, build and cache its kernels, then exit."),

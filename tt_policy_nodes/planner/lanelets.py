@@ -10,6 +10,7 @@ import numpy as np
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.planner.geometry import FARTHEST, arc_lengths
 
+LARGEST_MAP = 512 << 20  # bytes, of a file or a message
 LONGEST_LINE = 100_000.0  # m; it bounds the points that resampling makes of a damaged map
 
 

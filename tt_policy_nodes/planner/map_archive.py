@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tt_policy_nodes.errors import InputError
-from tt_policy_nodes.planner.lanelets import Lanelet, LaneletMap, Line
+from tt_policy_nodes.planner.lanelets import LARGEST_MAP, Lanelet, LaneletMap, Line
 
 _SIGNATURE = struct.pack("<Q", 22) + b"serialization::archive"
 _HEADER_SIZE = 40
@@ -27,6 +27,8 @@ _Reader = Generator[Any, Any, Any]
 
 
 def read_archive(data: bytes | memoryview | np.ndarray) -> LaneletMap:
+    if len(data) > LARGEST_MAP:
+        raise InputError(f"The map message is larger than {LARGEST_MAP >> 20} MiB. Cut out the area that you need.")
     content = bytes(data)
     if not content.startswith(_SIGNATURE):
         raise InputError(f"The map message's {len(content)} bytes are not a Boost archive of a Lanelet2 map.")

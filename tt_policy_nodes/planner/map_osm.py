@@ -12,7 +12,7 @@ from xml.parsers import expat
 import numpy as np
 
 from tt_policy_nodes.errors import InputError
-from tt_policy_nodes.planner.lanelets import Lanelet, LaneletMap, Line
+from tt_policy_nodes.planner.lanelets import LARGEST_MAP, Lanelet, LaneletMap, Line
 
 _MGRS_SQUARE = 100_000.0  # m
 _AGREEMENT = 0.1  # m, between a node's local coordinates and its projected ones
@@ -54,6 +54,8 @@ class _Document:
         self._parser.StartElementHandler = self._start
         self._parser.EndElementHandler = self._end
         self._parser.EntityDeclHandler = self._refuse_entity
+        if path.stat().st_size > LARGEST_MAP:
+            raise InputError(f"it is larger than {LARGEST_MAP >> 20} MiB. Cut out the area that you need")
         try:
             self._parser.Parse(path.read_bytes().lstrip(b" \t\r\n"), True)
         except InputError:

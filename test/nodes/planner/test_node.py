@@ -189,6 +189,13 @@ def test_of_a_thousand_objects_the_nearest_are_used(tmp_path):
     assert len(drive.last("output/predicted_objects").objects) == 320
 
 
+def test_more_objects_than_the_limit_are_refused(tmp_path):
+    drive = Drive(tmp_path)
+    drive.objects = [aw.tracked(1, at(20, 0))] * 10_001
+    drive.tick()
+    assert "10001 objects" in drive.status.cause and not plans(drive)
+
+
 def test_objects_that_share_an_id_are_both_used(tmp_path):
     drive = Drive(tmp_path)
     drive.objects = [aw.tracked(0, at(20, 0)), aw.tracked(0, at(30, 0))]

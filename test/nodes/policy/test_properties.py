@@ -1,15 +1,15 @@
 """Whatever befalls the inputs, the policy and the clock, every command is finite, within limits, wanted and fresh."""
 
-import os
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from support.controller import assert_accepted, is_hold, played
 from support.policy import ARM, CHUNKS, ENABLE, TRAJECTORY, Rig, embodiment, joint_state, key, picture, robot_with
+from support.properties import seeded
 from tt_policy_nodes.messages.codec import SECOND, nanoseconds, type_of
 
 LIMIT, SPEED, MAX_AGE = 0.8, 2.0, 0.2
@@ -149,13 +149,7 @@ class Watched:
         self.world.host.dispatch(lambda: None)
 
 
-@settings(
-    max_examples=int(os.environ.get("TT_POLICY_EXAMPLES", "100")),
-    deadline=None,
-    derandomize=True,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+@seeded(100)
 @given(st.sampled_from(["rtc", "blend", "stop_and_go"]), st.lists(events, min_size=5, max_size=25))
 def test_no_command_is_ever_unsafe_and_healthy_stretches_yield_commands(join, happenings):
     with tempfile.TemporaryDirectory() as folder:

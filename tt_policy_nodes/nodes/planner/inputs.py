@@ -24,6 +24,7 @@ T = TypeVar("T")
 LATCHED = Qos(transient_local=True)
 MAP_FRAME = "map"
 
+_MOST_OBJECTS = 10_000
 _LARGEST = 1e6  # of a speed, an acceleration or a size; far more would overflow inside the network
 _UNKNOWN, _CAR, _BICYCLE, _PEDESTRIAN = 0, 1, 6, 7  # ObjectClassification's labels
 _KINDS = {_BICYCLE: BICYCLE, _PEDESTRIAN: PEDESTRIAN}
@@ -190,6 +191,8 @@ def read_lamps(group: Message) -> list[Lamp]:
 
 def read_objects(message: Message, wanted: ObjectFilter) -> Tracked:
     """One bad object refuses the whole message: to plan as if it were not there could drive into it."""
+    if len(message.objects) > _MOST_OBJECTS:
+        raise InputError(f"It has {len(message.objects)} objects, and at most {_MOST_OBJECTS} are taken.")
     kept: dict[Hashable, Message] = {}
     seen: Counter[bytes] = Counter()
     rows = []
