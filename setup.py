@@ -20,6 +20,7 @@ setup(
     package_dir=data_packages,
     package_data={
         "": ["*.html", "*.urdf", "*.cpp", "*.hpp", "*.h", "*.yaml"],
+        f"{NAME}.demo": ["models/*/*"],
         **{name: ["*"] for name in data_packages},
     },
     data_files=[

@@ -83,16 +83,31 @@ def test_the_replay_launch_starts_the_player_once_the_nodes_are_ready(ros, ros2_
     assert child.output.index("Ready on") < child.output.index("[ros2-2]: process started")
 
 
-@pytest.mark.ros2_launch
-def test_rviz_gets_the_config_and_the_nodes_real_topics(ros, ros2_launch, tmp_path):
+@pytest.fixture
+def rviz_arguments(ros, tmp_path):
+    """The file in which a stand-in for RViz notes how it was called."""
     viewer, index = tmp_path / "lib/rviz2/rviz2", tmp_path / "share/ament_index/resource_index/packages/rviz2"
     for path in (viewer, index):
         path.parent.mkdir(parents=True)
-        path.write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/arguments\n')
+        path.write_text(f'#!/bin/sh\necho "$ROS_DOMAIN_ID $@" > {tmp_path}/arguments\n')
         path.chmod(0o755)
-    ros.environment["AMENT_PREFIX_PATH"] += f"{os.pathsep}{tmp_path}"
+    ros.environment["AMENT_PREFIX_PATH"] = f"{os.environ.get('AMENT_PREFIX_PATH')}{os.pathsep}{tmp_path}"
+    return tmp_path / "arguments"
+
+
+@pytest.mark.ros2_launch
+def test_the_demo_launch_runs_the_demo_with_rviz_in_its_domain(ros, ros2_launch, rviz_arguments):
+    domain = ros.environment["ROS_DOMAIN_ID"]
+    child = ros2_launch("demo.launch.py", f"python:={sys.executable}", "only:=arm", f"domain:={domain}")
+    assert child.wait() == 0 and "The arm reached" in child.output
+    arguments = rviz_arguments.read_text()
+    assert arguments.startswith(domain) and f"-r /surroundings:={NAMESPACE}/surroundings" in arguments
+
+
+@pytest.mark.ros2_launch
+def test_rviz_gets_the_config_and_the_nodes_real_topics(ros2_launch, rviz_arguments):
     assert ros2_launch("policy.launch.py", "rviz:=true", "policy_name:=arm", "python:=true").wait() == 0
-    arguments = (tmp_path / "arguments").read_text()
+    arguments = rviz_arguments.read_text()
     assert "config/policy.rviz" in arguments
     assert "-r /groot_policy/markers:=/arm/markers" in arguments
 
@@ -107,4 +122,6 @@ def test_rviz_shows_every_marker_and_image_topic_of_a_node(kind, node, index, se
     displays = yaml.safe_load((ROOT / f"config/{kind}.rviz").read_text())["Visualization Manager"]["Displays"]
     shown = {(each["Topic"]["Value"], each["Class"].rpartition("/")[2]) for each in displays if "Topic" in each}
     published = {(each.topic, each.type.rpartition("/")[2]) for each in world.host.publishers}
-    assert shown == {each for each in published if each[1] in ("MarkerArray", "Image")}
+    assert shown - {("/surroundings", "MarkerArray")} == {
+        each for each in published if each[1] in ("MarkerArray", "Image")
+    }

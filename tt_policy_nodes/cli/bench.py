@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import re
-import tempfile
 from pathlib import Path
 
 from tt_policy_nodes.backends.choice import BACKENDS
@@ -56,8 +55,8 @@ def run(args: argparse.Namespace) -> int:
         if scene not in SCENES and not (scene.endswith(".npz") and Path(scene).is_file()):
             raise ConfigError(f"The scene '{scene}' is no .npz file and no built-in one. {choices(scene, SCENES)}")
 
-    from tt_policy_nodes.bench.measure import measure  # these import torch
-    from tt_policy_nodes.demo.checkpoints import write_groot, write_planner
+    from tt_policy_nodes.bench.measure import measure  # imports torch
+    from tt_policy_nodes.demo.world import MODELS
 
     def load(device: DeviceManager) -> list[Workload]:
         workloads = planner_workloads(device, args.model, args.scene) if args.model else []
@@ -66,15 +65,12 @@ def run(args: argparse.Namespace) -> int:
             workloads.append(groot_workload(device, args.checkpoint, args.embodiment, args.camera_size, **settings))
         return workloads
 
-    with tempfile.TemporaryDirectory() as folder:
-        args.model = args.model or (args.onnx and str(args.onnx))
-        if not (args.checkpoint or args.model):
-            print("Without --checkpoint or --model this measures the demo's small models, not the released ones.")
-            args.checkpoint, args.model = f"{folder}/groot", f"{folder}/planner"
-            write_groot(Path(args.checkpoint))
-            write_planner(Path(args.model))
-        with DeviceManager(args.backend, args.device_id, args.precision, args.threads) as device:
-            report = measure(device, load, args.runs, args.onnx, check=not args.no_check)
+    args.model = args.model or (args.onnx and str(args.onnx))
+    if not (args.checkpoint or args.model):
+        print("Without --checkpoint or --model this measures the demo's toy models, not the released ones.")
+        args.checkpoint, args.model = str(MODELS / "arm"), str(MODELS / "car")
+    with DeviceManager(args.backend, args.device_id, args.precision, args.threads) as device:
+        report = measure(device, load, args.runs, args.onnx, check=not args.no_check)
     print(*report_lines(report), sep="\n")
     if args.json:
         try:

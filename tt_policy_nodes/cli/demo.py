@@ -3,37 +3,52 @@
 from __future__ import annotations
 
 import argparse
-import math
+import itertools
 import shlex
-import tempfile
 from pathlib import Path
 
 from tt_policy_nodes.errors import ConfigError
 
+_LAST_DOMAIN = 232
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", help="a new folder for the bag, the picture and the files (default: demo-N)")
     parser.add_argument("--backend", choices=("auto", "ttnn", "torch"), default="auto")
-    parser.add_argument("--seconds", type=float, default=5.0, help="the least time to run for (default: 5)")
-    parser.add_argument(
-        "--keep", metavar="FOLDER", help="leave the demo's files and a bag of its inputs in a new folder"
-    )
+    parser.add_argument("--checkpoint", help="your own GR00T for the arm: a folder or hub name")
+    parser.add_argument("--model", help="your own planner for the car: a folder or hub name")
+    parser.add_argument("--only", choices=("arm", "car"))
+    parser.add_argument("--seed", type=int, default=0, help="decides the blocks, the route and the traffic")
+    parser.add_argument("--domain", type=int, help="the DDS domain (default: one that the shell is not set to)")
 
 
 def run(args: argparse.Namespace) -> int:
-    if not 0 <= args.seconds < math.inf:
-        raise ConfigError(f"--seconds must be 0 or more, not {args.seconds}.")
+    if not 0 <= args.seed < 2**63:
+        raise ConfigError(f"--seed must be from 0 to 2^63 - 1, not {args.seed}.")
+    if not 0 <= (args.domain or 0) <= _LAST_DOMAIN:
+        raise ConfigError(f"--domain must be from 0 to {_LAST_DOMAIN}, not {args.domain}.")
+    from tt_policy_nodes.demo.arm_world import ArmWorld
+    from tt_policy_nodes.demo.car_world import CarWorld
     from tt_policy_nodes.demo.live import run_demo
+    from tt_policy_nodes.demo.world import World
 
-    if not args.keep:
-        with tempfile.TemporaryDirectory(prefix="tt-policy-demo-") as temporary:
-            run_demo(Path(temporary), args.backend, args.seconds, record=False)
-        return 0
-    folder = Path(args.keep).expanduser()
+    models: dict[type[World], str] = {}
+    for name, kind, own in (("arm", ArmWorld, args.checkpoint), ("car", CarWorld, args.model)):
+        if args.only in (None, name):
+            models[kind] = own or str(kind.MODEL)
+            print(f"The {name} is driven by {own or 'a built-in toy model, which knows this world and no other'}.")
+    folder = _new_folder(args.output)
+    success = run_demo(folder.resolve(), models, args.backend, args.seed, args.domain)
+    words = [folder / "bag", "--params-file", folder / "parameters.yaml", "--report", folder / "report.html"]
+    print(f"Look at {folder / 'demo.gif'}, or try: tt-policy replay {shlex.join(map(str, words))}")
+    return 0 if success else 1
+
+
+def _new_folder(name: str | None) -> Path:
+    numbered = (Path(f"demo-{number}") for number in itertools.count(1))
+    folder = Path(name).expanduser() if name else next(path for path in numbered if not path.exists())
     try:
         folder.mkdir(parents=True)
     except OSError as error:
         raise ConfigError(f"The new folder {folder} cannot be made: {error.strerror}.") from error
-    run_demo(folder, args.backend, args.seconds, record=True)
-    words = ["replay", folder / "bag", "--params-file", folder / "parameters.yaml", "-o", folder / "output"]
-    print(f"Try: tt-policy {shlex.join(map(str, [*words, '--report', folder / 'report.html']))}")
-    return 0
+    return folder

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from tt_policy_nodes.errors import PolicyNodesError
 
 COMMANDS = {
-    "demo": "run both nodes against a simulated arm and car",
+    "demo": "drive a simulated arm and car with two toy models",
     "init": "list what a checkpoint needs, and write a robot file for it",
     "doctor": "check the installation, the card, and a robot or a bag against a checkpoint",
     "run": "run the policy node, the planner node or both",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,12 +27,11 @@ def run_episode(
     kind: type[W],
     seed: int,
     *,
-    latency: float | Callable[[], float] = 0.1,
+    latency: float = 0.1,
     model: str | Path | None = None,
     parameters: Mapping[str, Any] | None = None,
-    watch: Callable[[W], None] | None = None,
 ) -> W:
-    """Gives the world once it has an outcome. An inference takes `latency` seconds; `watch` is called at 10 Hz."""
+    """Gives the world once it has an outcome. An inference takes `latency` seconds."""
     node, bus = node_class(kind.KIND), _Bus(_START, latency)
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tt-policy-")))
@@ -45,8 +44,6 @@ def run_episode(
         device.start()
         while world.outcome is None:
             bus.run_until(bus.time + _STEP)
-            if watch:
-                watch(world)
             if not world.has_begun and bus.time > _START + _PATIENCE:
                 raise PolicyNodesError(f"{node.NAME} sent no command. It last said: {bus.last_line or 'nothing'}")
     return world

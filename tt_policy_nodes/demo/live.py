@@ -1,120 +1,114 @@
-"""The demo: both nodes in a process of their own, fed over DDS from this one."""
+"""The demo: the nodes in a process of their own, in closed loop over DDS with the worlds in this one."""
 
 from __future__ import annotations
 
-import math
 import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
+import yaml
 
-from tt_policy_nodes.demo.arm import SimulatedArm
-from tt_policy_nodes.demo.car import SimulatedCar
-from tt_policy_nodes.demo.files import CAMERA_SIZE, NAMESPACE, write_files
+from tt_policy_nodes.demo.bridge import Bridge
+from tt_policy_nodes.demo.film import Film
+from tt_policy_nodes.demo.world import NAMESPACE, World
 from tt_policy_nodes.errors import PolicyNodesError
-from tt_policy_nodes.messages import autoware
-from tt_policy_nodes.messages.codec import Message, nanoseconds
-from tt_policy_nodes.nodes.host import Publisher, Qos
-from tt_policy_nodes.nodes.policy.chunks import ACTION_CHUNK
+from tt_policy_nodes.messages.codec import SECOND, Message
+from tt_policy_nodes.nodes.assembly import node_class
+from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE
+from tt_policy_nodes.nodes.host import Qos
 from tt_policy_nodes.replay.recorder import BagWriter
-from tt_policy_nodes.ros.context import ros_context
-from tt_policy_nodes.ros.peer import Peer
+from tt_policy_nodes.ros.peer import joined
 
 _START_PATIENCE = 1800  # seconds; a card compiles its kernels the first time
 _OUTPUT_PATIENCE = 120
-_ENOUGH = 3  # outputs of each node
+_STEP, _LONGEST_STEP = 0.01, 5.0  # seconds of the worlds' time, and the most real time that those may take
 
 
-def run_demo(folder: Path, backend: str, seconds: float, record: bool) -> None:
-    _say("The checkpoints are small and untrained, so the numbers mean nothing. The nodes and ROS 2 are real.")
-    parameters = write_files(folder, backend)
-    domain = _keep_on_loopback(folder)
-    _say(f"Starting both nodes in one process, on loopback, with ROS_DOMAIN_ID={domain}.")
-    in_namespace = ["--ros-args", "-r", f"__ns:={NAMESPACE}"]
+def run_demo(folder: Path, models: Mapping[type[World], str], backend: str, seed: int, domain: int | None) -> bool:
+    """Runs one episode of each world, leaves its files in `folder`, and says whether all succeeded."""
+    parameters = _write_parameters(folder, models, backend, seed)
+    _say(f"Starting the nodes on loopback, with ROS_DOMAIN_ID={_keep_on_loopback(folder, domain)}.")
+    which = "both" if len(models) > 1 else next(iter(models)).KIND
+    ros_arguments = ["-r", f"__ns:={NAMESPACE}", "--params-file", str(parameters), "-p", "use_sim_time:=true"]
     with ExitStack() as cleanup:
-        nodes = cleanup.enter_context(_child(["run", "both", *in_namespace, "--params-file", str(parameters)]))
-        peer = _RecordingPeer(cleanup.enter_context(ros_context(in_namespace)), "simulator")
-        cleanup.callback(peer.close)
-        peer.bag = cleanup.enter_context(closing(BagWriter(folder / "bag"))) if record else None
-
-        def wait(condition: Callable[[], object], patience: float, what: str) -> None:
-            in_time = peer.spin_until(lambda: nodes.poll() is not None or condition(), patience)
-            if nodes.poll() is not None or not in_time:
-                raise PolicyNodesError(f"The demo gave up waiting for {what}. The nodes' log above says why.")
-
+        nodes = cleanup.enter_context(_child(["run", which, "--ros-args", *ros_arguments]))
+        peer = cleanup.enter_context(joined("worlds"))
+        bridge = Bridge(peer, cleanup.enter_context(closing(BagWriter(folder / "bag"))))
         statuses: list[Message] = []
-        peer.subscribe("/diagnostics", "diagnostic_msgs/msg/DiagnosticArray", Qos(), statuses.append)
-        wait(lambda: statuses, _START_PATIENCE, "the nodes to start")
-        arm, printer = SimulatedArm(peer, CAMERA_SIZE), _Printer(peer)
-        SimulatedCar(peer)
-        at_rest, end = arm.positions.copy(), time.monotonic() + seconds
-        wait(
-            lambda: min(printer.chunks, printer.plans) >= _ENOUGH and arm.trajectories and time.monotonic() > end,
-            seconds + _OUTPUT_PATIENCE,
-            "chunks, commands and trajectories",
-        )
+        peer.subscribe(DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE, Qos(), statuses.append, lazy=True)
+        deadline = time.monotonic() + _START_PATIENCE
+        while not statuses:
+            _check(nodes, deadline, "the nodes to start")
+            _step(bridge, [], time.monotonic() + _STEP)
+
+        worlds = [bridge.add(kind, seed) for kind in models]
+        film = Film(worlds)
+        _play(bridge, worlds, film, nodes)
     if nodes.returncode:
         raise PolicyNodesError(f"The nodes ended with status {nodes.returncode}.")
-    _say(
-        f"Done: {printer.chunks} action chunks and {printer.plans} trajectories. The arm followed "
-        f"{arm.trajectories} joint trajectories and moved by up to {np.abs(arm.positions - at_rest)[:5].max():.2f} rad."
-    )
+    film.save(folder / "demo.gif")
+    return all(world.outcome and world.outcome.success for world in worlds)
 
 
-class _RecordingPeer(Peer):
-    bag: BagWriter | None = None
-
-    def publisher(self, topic: str, type_name: str, qos: Qos) -> Publisher:
-        live = super().publisher(topic, type_name, qos)
-
-        def send(data: bytes) -> None:
-            live.send(data)
-            if self.bag:
-                self.bag.write(live, self.now(), data)
-
-        return replace(live, send=send)
-
-
-class _Printer:
-    def __init__(self, peer: Peer) -> None:
-        self.chunks = self.plans = 0
-        peer.subscribe("groot_policy/action_chunk", ACTION_CHUNK, Qos(depth=10), self._chunk)
-        peer.subscribe("diffusion_planner_node/output/trajectory", autoware.TRAJECTORY, Qos(depth=10), self._plan)
-
-    def _chunk(self, chunk: Message) -> None:
-        self.chunks += 1
-        arm = chunk.groups[0]
-        first = " ".join(f"{value:+.2f}" for value in arm.values[: len(arm.names)])
-        _say(
-            f"policy   ActionChunk {chunk.sequence}: {len(arm.values) // len(arm.names)} rows in "
-            f"{nanoseconds(chunk.inference_time) / 1e6:.0f} ms, {arm.name} starts at [{first}] rad"
-        )
-
-    def _plan(self, trajectory: Message) -> None:
-        self.plans += 1
-        if self.plans <= _ENOUGH or self.plans % 10 == 0:
-            first, last = (trajectory.points[index].pose.position for index in (0, -1))
-            _say(
-                f"planner  Trajectory {self.plans}: {len(trajectory.points)} points, "
-                f"from ({first.x:.1f}, {first.y:.1f}) to {math.hypot(last.x - first.x, last.y - first.y):.1f} m away"
-            )
+def _play(bridge: Bridge, worlds: Sequence[World], film: Film, nodes: subprocess.Popen[bytes]) -> None:
+    """In real time, but ever slower while an output is overdue. The clock cannot stop: the nodes' timers run on it."""
+    running, served, due = list(worlds), time.monotonic(), time.monotonic()
+    while running:
+        begun, now = [world for world in running if world.has_begun], time.monotonic()
+        waiting = [world for world in begun if world.is_waiting()]
+        if begun and not waiting:
+            served = now
+        _check(nodes, served + _OUTPUT_PATIENCE, "the nodes' output")
+        due = max(due + _STEP, now - _STEP)
+        _step(bridge, waiting, max(due, now + min(now - served, _LONGEST_STEP)) if waiting else due)
+        film.shoot()
+        for world in begun:
+            if world.outcome:
+                running.remove(world)
+                _say(world.outcome.text)
 
 
-def _keep_on_loopback(folder: Path) -> int:
-    """Gives the DDS domain, which is not the one that the shell is set to."""
-    domain = 20 + os.getpid() % 38
-    domain += os.environ.get("ROS_DOMAIN_ID") == str(domain)
+def _step(bridge: Bridge, waiting: Sequence[World], until: float) -> None:
+    bridge.peer.spin_once(0)
+    while (left := until - time.monotonic()) > 0 and (not waiting or any(world.is_waiting() for world in waiting)):
+        bridge.peer.spin_once(left)
+    bridge.advance(round(_STEP * SECOND))
+
+
+def _check(nodes: subprocess.Popen[bytes], deadline: float, what: str) -> None:
+    if nodes.poll() is not None or time.monotonic() > deadline:
+        raise PolicyNodesError(f"The demo gave up waiting for {what}. The nodes' log above says why.")
+
+
+def _write_parameters(folder: Path, models: Mapping[type[World], str], backend: str, seed: int) -> Path:
+    sections = {
+        f"{NAMESPACE}/{node_class(kind.KIND).NAME}": {
+            "ros__parameters": {"backend": backend, "seed": seed, **kind.prepare(folder, model)}
+        }
+        for kind, model in models.items()
+    }
+    path = folder / "parameters.yaml"
+    path.write_text(yaml.safe_dump(sections, sort_keys=False, allow_unicode=True, width=10_000), encoding="utf-8")
+    return path
+
+
+def _keep_on_loopback(folder: Path, domain: int | None) -> int:
+    """Gives the DDS domain. Unless one is chosen, it is not the one that the shell is set to."""
+    if domain is None:
+        domain = 20 + os.getpid() % 38
+        domain += os.environ.get("ROS_DOMAIN_ID") == str(domain)
     for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER", "FASTRTPS_DEFAULT_PROFILES_FILE", "CYCLONEDDS_URI"):
         os.environ.pop(name, None)
     os.environ.update(
-        ROS_DOMAIN_ID=str(domain), ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST", ROS_LOG_DIR=str(folder / "log")
+        ROS_DOMAIN_ID=str(domain),
+        ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST",
+        ROS_HOME=str(folder),
+        ROS_LOG_DIR=str(folder / "log"),
     )
     if os.environ.get("ROS_DISTRO") == "humble":
         os.environ["ROS_LOCALHOST_ONLY"] = "1"
@@ -124,7 +118,12 @@ def _keep_on_loopback(folder: Path) -> int:
 @contextmanager
 def _child(arguments: list[str]) -> Iterator[subprocess.Popen[bytes]]:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the child is stopped then too
-    with subprocess.Popen([sys.executable, "-m", "tt_policy_nodes", *arguments], stdin=subprocess.DEVNULL) as child:
+    threads = str(max(1, (os.cpu_count() or 1) - 1))  # the worlds need a core
+    command, environment = (
+        [sys.executable, "-m", "tt_policy_nodes", *arguments],
+        {"OMP_NUM_THREADS": threads, **os.environ},
+    )
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment) as child:
         try:
             yield child
         finally:

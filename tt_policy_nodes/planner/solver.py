@@ -12,15 +12,19 @@ from tt_policy_nodes.planner.denoiser import Context, Denoiser
 _BETA_MIN, _BETA_MAX, _LAST_TIME = 0.1, 20.0, 1e-3
 
 
+def noise_levels(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """alpha and sigma: the shares of the clean trajectory and of the noise at these diffusion times."""
+    log_alpha = -(_BETA_MAX - _BETA_MIN) / 4 * times**2 - _BETA_MIN / 2 * times
+    return np.exp(log_alpha), np.sqrt(-np.expm1(2 * log_alpha))
+
+
 def schedule(steps: int) -> tuple[np.ndarray, np.ndarray]:
     """The times of the `steps + 1` evaluations, and each update's weights for x and the two newest estimates."""
-    ends = np.array([1.0, _LAST_TIME])
-    log_alpha = -(_BETA_MAX - _BETA_MIN) / 4 * ends**2 - _BETA_MIN / 2 * ends
-    first, last = log_alpha - np.log(-np.expm1(2 * log_alpha)) / 2
+    first, last = np.log(np.divide(*noise_levels(np.array([1.0, _LAST_TIME]))))
     half_log_snr = np.linspace(first, last, steps + 1)
     u = np.logaddexp(0, -2 * half_log_snr)
     times = 2 * u / (np.sqrt(_BETA_MIN**2 + 2 * (_BETA_MAX - _BETA_MIN) * u) + _BETA_MIN)
-    alpha, sigma = np.exp(-u / 2), np.sqrt(-np.expm1(-u))
+    alpha, sigma = noise_levels(times)
     gain = -alpha[1:] * np.expm1(-np.diff(half_log_snr))
     history = np.where(np.arange(steps) > 0, 0.5, 0.0)
     return times, np.stack([sigma[1:] / sigma[:-1], gain * (1 + history), -gain * history], axis=1)
