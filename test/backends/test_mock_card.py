@@ -24,27 +24,17 @@ from tt_policy_nodes.groot.tensors import TensorFiles
 from tt_policy_nodes.planner import Bucket, DiffusionPlanner, Guidance
 
 # The most programs and gigabytes of weights in one call. Lower an entry when a change wins; none may rise.
-PLAN = 1181, 0.41
-CHUNKS = {
-    ("n15", 1): (9999, 99),
-    ("n15", 2): (9999, 99),
-    ("n15", 3): (9999, 99),
-    ("n16", 1): (9999, 99),
-    ("n16", 2): (9999, 99),
-    ("n16", 3): (9999, 99),
-    ("n17", 1): (9999, 99),
-    ("n17", 2): (9999, 99),
-    ("n17", 3): (9999, 99),
-}
-FAST_N16_GIGABYTES = 5.2
+PLAN, GUIDED_PROGRAMS = (1181, 0.41), 1831
+CHUNKS = {"n15": (1081, 4.46), "n16": (1644, 6.37), "n17": (1725, 6.63)}  # with up to three cameras
+FAST_N16_GIGABYTES = 5.07
 LONGEST_WAIT_MS = 5
 TEXT_TOKENS = 110  # the longest prompt of any release around 64 tokens of instruction
 
 
 def assert_within(costs, programs, gigabytes):
-    print({name: value for name, value in costs.items() if name != "stages"})
-    assert 0 <= costs["programs"] <= programs
-    assert 0 <= costs["weight_bytes_read"] / 1e9 <= gigabytes
+    """The lower bounds catch a count that has stopped seeing some of the work."""
+    assert 0.98 * programs <= costs["programs"] <= programs
+    assert 0.95 * gigabytes <= costs["weight_bytes_read"] / 1e9 <= gigabytes
 
 
 @pytest.mark.parametrize("card", ["p150", "n150"])
@@ -65,12 +55,11 @@ def test_both_full_size_models_fit_one_card_with_all_buckets(tmp_path, monkeypat
         costs, memory = device.costs(), device.memory()
         assert not device.has_values and {"p150": "11x10", "n150": "8x8"}[card] in device.description
         assert not [socket for socket in psutil.Process().net_connections() if socket.status == psutil.CONN_LISTEN]
-    print(memory, guided["programs"])
     assert not list(Path().iterdir())
     assert_within(costs["planner"], *PLAN)
     assert costs["planner"]["well_spread_flops"] >= 0.9 * costs["planner"]["flops"]
-    assert guided["programs"] > costs["planner"]["programs"]
-    assert_within(costs["groot"], *CHUNKS["n17", 2])
+    assert costs["planner"]["programs"] < guided["programs"] <= GUIDED_PROGRAMS
+    assert_within(costs["groot"], *CHUNKS["n17"])
     assert memory["traced_programs"] * TRACE_BYTES_PER_PROGRAM < memory["trace_region_bytes"]
     assert memory["dram_bytes_used"] < memory["dram_bytes"]
 
@@ -93,10 +82,10 @@ def test_each_release_is_accepted_at_full_size_with_one_to_three_cameras(tmp_pat
     with DeviceManager("mock") as device:
         layouts = device.load("groot", lambda ops: Layouts(ops, write_full_size(version, tmp_path / version), size))
         device.start()
-        for cameras, graph in enumerate(layouts.graphs, 1):
+        for graph in layouts.graphs:
             device.run("groot", layouts, Call(graph, graph.stages, {}, []))
             costs = device.costs()["groot"]
-            assert_within(costs, *CHUNKS[version, cameras])
+            assert_within(costs, *CHUNKS[version])
             assert max(stage_milliseconds(stage)[1] for stage in costs["stages"].values()) <= LONGEST_WAIT_MS
     assert "does not fit in L1" not in caplog.text
 
@@ -107,7 +96,7 @@ def test_the_fast_precision_reads_fewer_bytes(tmp_path):
         chunk = groot_workload(device, write_full_size("n16", tmp_path), "gr1", (256, 256))
         device.start()
         chunk.run()
-        assert_within(device.costs()["groot"], CHUNKS["n16", 1][0], FAST_N16_GIGABYTES)
+        assert_within(device.costs()["groot"], CHUNKS["n16"][0], FAST_N16_GIGABYTES)
 
 
 class OneStage:
@@ -145,7 +134,6 @@ def test_another_ttnn_takes_stock_operations_and_says_so(tmp_path, monkeypatch):
         planner = DiffusionPlanner.load(write_seeded(tmp_path), device, [Bucket(31, 64, 16, 6, 32)])
         device.start()
         planner.plan(read_case("typical")[0])
-        print(device.costs()["planner"]["programs"])
         assert "stock operations" in device.description and device.costs()["planner"]["programs"] > 2 * PLAN[0]
 
 

@@ -10,7 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support.card import on_simulator
 from support.groot import Case, run, write_tiny
 from support.planner_cases import ego_distance, read_case, write_seeded
+from tt_policy_nodes.demo.arm_world import ArmWorld
+from tt_policy_nodes.demo.car_world import CarWorld
+from tt_policy_nodes.demo.episode import run_episode
 from tt_policy_nodes.device import DeviceManager
+from tt_policy_nodes.groot import GrootPolicy
 from tt_policy_nodes.planner import Bucket, DiffusionPlanner, Guidance
 
 EMPTY, TYPICAL = Bucket(0, 12, 3, 0, 0, 0), Bucket(20, 60, 6, 2, 24, 0)
@@ -150,4 +154,37 @@ def test_the_other_paths_of_the_planner_match_the_oracle(tmp_path, path):
             planner.plan(scene),
             wanted["prediction"],
             FAST_PLAN_METRES if path == "fast" else PLAN_METRES,
+        )
+
+
+def calls_in_an_episode(monkeypatch, world, owner, method):
+    calls, original = [], getattr(owner, method)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            owner, method, lambda self, *given, **named: calls.append(given) or original(self, *given, **named)
+        )
+        run_episode(world, 0)
+    return calls
+
+
+@on_simulator
+@pytest.mark.parametrize("precision", ACTION_LIMITS)
+def test_the_trained_toy_models_match_torch(monkeypatch, precision):
+    observations = calls_in_an_episode(monkeypatch, ArmWorld, GrootPolicy, "act")[:6:2]
+    scenes = [call[0] for call in calls_in_an_episode(monkeypatch, CarWorld, DiffusionPlanner, "plan_batch")[50::100]]
+    chunks, plans = [], []
+    for backend in ("ttnn", "torch"):
+        with DeviceManager(backend, precision=precision) as device:
+            policy = GrootPolicy.load(ArmWorld.MODEL, device, "new_embodiment", {"front": (252, 168)}, seed=0)
+            planner = DiffusionPlanner.load(CarWorld.MODEL, device, guidance=False)
+            device.start()
+            chunks.append([(policy.act(*each[:3]), policy._previous.normalized) for each in observations])
+            plans.append([planner.plan(scene) for scene in scenes])
+    assert len(observations) == len(scenes) == 3
+    for (actions, got), (wanted_actions, wanted) in zip(*chunks, strict=True):
+        degrees = abs(actions["single_arm"] - wanted_actions["single_arm"]).max()
+        check_actions(f"toy arm, {precision}, within {degrees:.2f} degrees", policy, got, wanted, precision)
+    for got, wanted in zip(*plans, strict=True):
+        check_plan(
+            f"toy car, {precision}", got, wanted.prediction, FAST_PLAN_METRES if precision == "fast" else PLAN_METRES
         )
