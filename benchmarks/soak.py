@@ -1,0 +1,86 @@
+"""Runs both nodes over DDS for a long time, and fails on a lost tick or on memory that grows by over 5 %.
+
+The models are small and untrained, and the arm and the car never stop. It stays on loopback.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "test"))
+
+from support import plant
+from support.host import values_of
+from support.ros import running_ros
+from support.user_files import write_files
+from tt_policy_nodes.messages import autoware
+from tt_policy_nodes.messages.codec import Message
+from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE
+from tt_policy_nodes.nodes.host import Qos
+
+WARM_UP = 60  # seconds, in which histories and the allocator's pools fill
+PLAN_PERIOD = 0.1
+
+
+def soak(folder: Path, seconds: float) -> bool:
+    with running_ros(folder / "ros") as ros:
+        plans: list[float] = []
+        commands: list[float] = []
+        policy: dict[str, str] = {}
+
+        def note(array: Message) -> None:
+            if array.status[0].name == "groot_policy: policy":
+                policy.update(values_of(array.status[0]))
+
+        deep, subscribe = Qos(depth=1000), ros.peer.subscribe
+        subscribe(
+            f"{plant.PLANNER}/output/trajectory",
+            autoware.TRAJECTORY,
+            deep,
+            lambda _: plans.append(time.monotonic()),
+            True,
+        )
+        subscribe(plant.BASE, "geometry_msgs/msg/Twist", deep, lambda _: commands.append(time.monotonic()), True)
+        subscribe(DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE, deep, note)
+        ros.start(sys.executable, "-m", "support.plant")
+        own = ros.parameter_file(
+            {plant.POLICY: {"robot": plant.write_robot(folder / "own.yaml", max_age=0.5), "join": "rtc"}}
+        )
+        files = ("--params-file", write_files(folder, "torch"), "--params-file", own)
+        nodes = ros.run("both", None, *plant.IN_NAMESPACE, *files, OMP_NUM_THREADS="1")
+        process = psutil.Process(nodes.process.pid)
+        ros.until(lambda: plans and commands)
+        ros.peer.spin_until(lambda: False, WARM_UP)
+
+        memory, before = [], dict(policy)
+        del plans[:-1], commands[:-1]
+        for _ in range(20):
+            memory.append(process.memory_info().rss / 1e6)
+            ros.peer.spin_until(lambda: False, seconds / 20)
+        memory.append(process.memory_info().rss / 1e6)
+        end = time.monotonic()
+        status = nodes.stop()
+
+    lost = round((end - plans[0]) / PLAN_PERIOD - 0.5) - (len(plans) - 1)
+    chunks, holds = (int(policy[name]) - int(before[name]) for name in ("chunks", "holds"))
+    growth = max(memory) / memory[0] - 1
+    for name, times in (("plans", plans), ("commands", commands)):
+        print(f"{len(times) - 1} {name}, at most {1e3 * np.diff([*times, end]).max():.0f} ms apart")
+    print(f"{max(lost, 0)} planning ticks lost; {chunks} chunks and {holds} holds")
+    print(f"memory from {memory[0]:.0f} to at most {max(memory):.0f} MB: {growth:+.1%}; exit status {status}")
+    return lost <= 0 and not holds and growth <= 0.05 and not status
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=20)
+    minutes = parser.parse_args().minutes
+    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    with tempfile.TemporaryDirectory() as temporary:
+        sys.exit(not soak(Path(temporary), 60 * minutes))
