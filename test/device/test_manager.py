@@ -136,3 +136,14 @@ def test_a_program_that_never_closes_the_device_still_releases_it(folder, ending
             child.send_signal(ending)
         assert child.stdout.read() == "released\n"
     assert child.returncode == {None: 0, signal.SIGINT: -signal.SIGINT, signal.SIGTERM: 143}[ending]
+
+
+def test_a_callers_own_torch_work_is_serial_only_while_it_prepares_a_call():
+    import torch
+
+    from tt_policy_nodes.device.threads import without_workers
+
+    before = torch.get_num_threads()
+    with without_workers():
+        assert torch.get_num_threads() == 1
+    assert torch.get_num_threads() == before

@@ -127,10 +127,6 @@ class Ops(ABC):
         total = self.total(terms, gate)
         return [total], self.norm(total, norm)
 
-    def mix_rows(self, x: Tensor, groups: int, first: Linear, second: Linear) -> Tensor:
-        """Two linears along the rows of each group instead of along its columns."""
-        return self.transpose(self.linear(self.linear(self.transpose(x, groups), first), second), groups)
-
     def map_groups(self, function: Callable[[Tensor, int], Tensor], x: Tensor, groups: int) -> Tensor:
         """`function(x, groups)`, which treats each group on its own, so that a back end may take a few at a time."""
         return function(x, groups)

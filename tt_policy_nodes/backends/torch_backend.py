@@ -13,27 +13,28 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tt_policy_nodes.backends import allocator
 from tt_policy_nodes.backends.graph import Backend, Call, Graph, Stage
 from tt_policy_nodes.backends.ops import Activation, Binary, Heads, Linear, Norm, Ops, Precision
 from tt_policy_nodes.errors import DeviceError
 
-_SMALLEST_PACKED = 3 << 16  # weights; below it oneDNN's call costs more than its layout saves
 _GROUPS_IN_CACHE = 48  # of the planner's mixer, at 32 kB each
-
-
-def _gelu_tanh(x: Tensor) -> Tensor:
-    """As `x * sigmoid(2 u)`, because torch's tanh is several times slower than its sigmoid."""
-    slope = math.sqrt(8 / math.pi)
-    return torch.addcmul(x.new_full((), slope), x, x, value=0.044715 * slope).mul_(x).sigmoid_() * x
 
 
 # These may overwrite their argument.
 _ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
     None: lambda x: x,
     "gelu": functional.gelu,
-    "gelu_tanh": _gelu_tanh,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "silu": partial(functional.silu, inplace=True),
     "relu": torch.relu_,
+}
+_FUSED: dict[Activation | None, tuple[str, list[float], str]] = {  # oneDNN's name, scalars and algorithm
+    None: ("none", [], ""),
+    "gelu": ("gelu", [], "none"),
+    "gelu_tanh": ("gelu", [], "tanh"),
+    "silu": ("swish", [], ""),
+    "relu": ("relu", [], ""),
 }
 _BINARY: dict[Binary, Callable[[Tensor, Tensor], Tensor]] = {
     "subtract": torch.sub,
@@ -63,8 +64,8 @@ class TorchOps(Ops):
     ) -> Linear:
         self.stop_if_cancelled()
         weight = self.constant(weight, precision)
-        if self._packs and weight.numel() >= _SMALLEST_PACKED and not weight.requires_grad:
-            # A plain product lays its weights out anew on every call, which dominates when there are few rows.
+        if self._packs and not weight.requires_grad:
+            # A plain product lays its weights out anew on every call, and takes MKL, which is half as fast on AMD.
             weight = torch.ops.mkldnn._reorder_linear_weight(weight, None)
         return Linear(weight, self._optional(bias), activation, precision)
 
@@ -78,21 +79,9 @@ class TorchOps(Ops):
 
     def linear(self, x: Tensor, layer: Linear) -> Tensor:
         self.flops += 2 * x.shape[0] * layer.weight.numel()
-        if layer.weight.is_mkldnn:  # its own fused activations are slower than separate ones
-            y = torch.ops.mkldnn._linear_pointwise.default(x, layer.weight, layer.bias, "none", [], "")
-        else:
-            y = functional.linear(x, layer.weight, layer.bias)
-        return _ACTIVATIONS[layer.activation](y)
-
-    def mix_rows(self, x: Tensor, groups: int, first: Linear, second: Linear) -> Tensor:
-        y = x.view(groups, -1, x.shape[1])
-        for layer in (first, second):  # from the left, so that nothing is transposed
-            assert layer.bias is not None
-            self.flops += 2 * y.numel() * layer.weight.shape[0]
-            y = _ACTIVATIONS[layer.activation](
-                torch.baddbmm(layer.bias[:, None], layer.weight.expand(groups, -1, -1), y)
-            )
-        return y.flatten(0, 1)
+        if layer.weight.is_mkldnn:
+            return torch.ops.mkldnn._linear_pointwise.default(x, layer.weight, layer.bias, *_FUSED[layer.activation])
+        return _ACTIVATIONS[layer.activation](functional.linear(x, layer.weight, layer.bias))
 
     def map_groups(self, function: Callable[[Tensor, int], Tensor], x: Tensor, groups: int) -> Tensor:
         parts = math.ceil(groups / _GROUPS_IN_CACHE) if self.device.type == "cpu" else 1
@@ -159,7 +148,12 @@ class TorchOps(Ops):
         return x[:: len(x) // groups]
 
     def transpose(self, x: Tensor, groups: int) -> Tensor:
-        return x.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+        if not x.is_inference():
+            return x.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+        # Shuffling channels that lie last in memory is the one transpose that torch vectorises: six times as fast.
+        pixels = x.reshape(1, groups, 1, -1).permute(0, 3, 1, 2)
+        rows = len(x) // groups
+        return functional.channel_shuffle(pixels, rows).permute(0, 2, 3, 1).reshape(-1, rows)
 
     def join_rows(self, x: Tensor, count: int) -> Tensor:
         return x.reshape(len(x) // count, -1)
@@ -200,10 +194,10 @@ class TorchBackend(Backend):
         self.description = f"torch {torch.__version__} in float32 on {where}"
 
     def prepare(self, graphs: Sequence[Graph]) -> None:
-        pass
+        allocator.reuse_freed_memory()
 
     def release(self) -> None:
-        pass
+        allocator.return_freed_memory()
 
     def run(self, call: Call) -> Generator[None, None, dict[str, Tensor]]:
         values = {name: x.to(self.ops.device, torch.float32) for name, x in call.inputs.items()}

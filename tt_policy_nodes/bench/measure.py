@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,8 @@ def measure(
     if memory := device.memory():
         report["memory"] = {**memory, "modelled_trace_bytes": int(memory["traced_programs"] * TRACE_BYTES_PER_PROGRAM)}
     if device.backend == "torch":
-        report["matmul_gflops"] = matmul_gflops()
+        with ThreadPoolExecutor(1) as pool:  # its OpenMP workers end with it; see device/threads.py
+            report["matmul_gflops"] = pool.submit(matmul_gflops).result()
 
     baseline = OnnxPlanner(onnx, torch.get_num_threads()) if onnx and timed else None
     for workload, result in zip(workloads, results, strict=True):

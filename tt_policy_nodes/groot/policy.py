@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tt_policy_nodes.device.threads import without_workers
 from tt_policy_nodes.errors import CheckpointError, ConfigError, InputError, choices
 from tt_policy_nodes.groot.chunking import Chunk, Overlap, rebased
 from tt_policy_nodes.groot.config import checkpoint_folder
@@ -103,6 +104,7 @@ class GrootPolicy:
         )
         return cls(device, network, robot, sizes, pipeline, prompt, seed)
 
+    @without_workers()
     def act(
         self,
         video: Mapping[str, ArrayLike],

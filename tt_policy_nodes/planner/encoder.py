@@ -74,7 +74,8 @@ class MixerBlock:
         self.channels_mlp = _mlp(ops, weights / "channels_mlp", MIXER_CHANNELS, MIXER_CHANNELS, MIXER_CHANNELS, SINGLE)
 
     def __call__(self, stream: Stream, count: int) -> None:
-        stream.add(self._ops.mix_rows(stream.normed(self.norm1), count, self.tokens_mlp.fc1, self.tokens_mlp.fc2))
+        transpose = self._ops.transpose
+        stream.add(transpose(self.tokens_mlp(transpose(stream.normed(self.norm1), count)), count))
         stream.add(self.channels_mlp(stream.normed(self.norm2)))
 
 

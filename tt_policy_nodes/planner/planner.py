@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tt_policy_nodes.device.threads import without_workers
 from tt_policy_nodes.errors import ConfigError, InputError
 from tt_policy_nodes.planner.buckets import fitted
 from tt_policy_nodes.planner.checkpoint import ModelFiles, read_checkpoint
@@ -64,6 +65,7 @@ class DiffusionPlanner:
         self.config = network.config
 
     @classmethod
+    @without_workers()
     def load(
         cls,
         folder: str | os.PathLike[str] | ModelFiles,
@@ -103,6 +105,7 @@ class DiffusionPlanner:
         """The plan for Autoware's raw input tensors, given with or without a batch axis of 1."""
         return self.plan_batch(scene, guidance)[0]
 
+    @without_workers()
     def plan_batch(self, scene: Mapping[str, ArrayLike], guidance: Guidance | None = None) -> list[Plan]:
         """One plan for each of the `batch_size` entries of `sampled_trajectories`. They share the other tensors."""
         config, batch = self.config, self._network.batch_size

@@ -1,0 +1,28 @@
+"""Keeps torch's worker threads for the device thread."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from threadpoolctl import ThreadpoolController
+
+
+@contextmanager
+def without_workers() -> Iterator[None]:
+    """Runs the calling thread's torch operations serially. Also a decorator.
+
+    Each thread that runs one in parallel gets OpenMP workers of its own. Once there are more of those than cores, they
+    all sleep between operations instead of spinning, and waking them makes a plan take twice as long.
+    """
+    import torch
+
+    torch.get_num_threads()  # a thread's first call sets OpenMP up, and would undo the limit
+    with _openmp().limit(limits=1):
+        yield
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
