@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tt_policy_nodes.backends import allocator
 from tt_policy_nodes.backends.graph import Backend, Call, Graph, Stage
 from tt_policy_nodes.backends.ops import Activation, Binary, Heads, Linear, Norm, Ops, Precision
 from tt_policy_nodes.errors import DeviceError
@@ -194,10 +193,10 @@ class TorchBackend(Backend):
         self.description = f"torch {torch.__version__} in float32 on {where}"
 
     def prepare(self, graphs: Sequence[Graph]) -> None:
-        allocator.reuse_freed_memory()
+        pass
 
     def release(self) -> None:
-        allocator.return_freed_memory()
+        pass
 
     def run(self, call: Call) -> Generator[None, None, dict[str, Tensor]]:
         values = {name: x.to(self.ops.device, torch.float32) for name, x in call.inputs.items()}

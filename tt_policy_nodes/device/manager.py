@@ -13,6 +13,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from tt_policy_nodes.backends.choice import BACKENDS, open_backend, resolve_backend
+from tt_policy_nodes.device.allocator import return_freed_memory, reuse_freed_memory
 from tt_policy_nodes.device.scheduler import Scheduler
 from tt_policy_nodes.errors import ConfigError, DeviceError, PolicyNodesError, choices, gist
 
@@ -188,6 +189,7 @@ class DeviceManager:
         return network
 
     def _build(self, name: str, build: Callable[[Ops], N]) -> N:
+        return_freed_memory()
         try:
             return build(self._opened.ops)
         except PolicyNodesError:
@@ -196,6 +198,7 @@ class DeviceManager:
             raise DeviceError(f"Loading the {name} model onto {self.backend} failed: {gist(error)}") from error
 
     def _prepare(self, networks: dict[str, Network]) -> None:
+        reuse_freed_memory()
         try:
             self._opened.prepare([graph for network in networks.values() for graph in network.graphs])
         except PolicyNodesError:
