@@ -3,4 +3,5 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 scripts/setup.sh --editable ".[ros,ttnn,dev]"
-exec .venv/bin/python -m pytest "$@"
+# The full-size models on the mock card take as long as all the rest, so two processes halve the time.
+OMP_NUM_THREADS=1 exec .venv/bin/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder "$@"

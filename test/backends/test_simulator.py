@@ -171,7 +171,7 @@ def calls_in_an_episode(monkeypatch, world, owner, method):
 @pytest.mark.parametrize("precision", ACTION_LIMITS)
 def test_the_trained_toy_models_match_torch(monkeypatch, precision):
     observations = calls_in_an_episode(monkeypatch, ArmWorld, GrootPolicy, "act")[:6:2]
-    scenes = [call[0] for call in calls_in_an_episode(monkeypatch, CarWorld, DiffusionPlanner, "plan_batch")[50::100]]
+    scenes = [call[0] for call in calls_in_an_episode(monkeypatch, CarWorld, DiffusionPlanner, "plan_batch")[40:201:80]]
     chunks, plans = [], []
     for backend in ("ttnn", "torch"):
         with DeviceManager(backend, precision=precision) as device:

@@ -28,12 +28,12 @@ _ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
     "silu": partial(functional.silu, inplace=True),
     "relu": torch.relu_,
 }
-_FUSED: dict[Activation | None, tuple[str, list[float], str]] = {  # oneDNN's name, scalars and algorithm
+# oneDNN's name, scalars and algorithm. Its relu is left out because it turns NaN into zero, which would hide a fault.
+_FUSED: dict[Activation | None, tuple[str, list[float], str]] = {
     None: ("none", [], ""),
     "gelu": ("gelu", [], "none"),
     "gelu_tanh": ("gelu", [], "tanh"),
     "silu": ("swish", [], ""),
-    "relu": ("relu", [], ""),
 }
 _BINARY: dict[Binary, Callable[[Tensor, Tensor], Tensor]] = {
     "subtract": torch.sub,
@@ -78,9 +78,12 @@ class TorchOps(Ops):
 
     def linear(self, x: Tensor, layer: Linear) -> Tensor:
         self.flops += 2 * x.shape[0] * layer.weight.numel()
-        if layer.weight.is_mkldnn:
-            return torch.ops.mkldnn._linear_pointwise.default(x, layer.weight, layer.bias, *_FUSED[layer.activation])
-        return _ACTIVATIONS[layer.activation](functional.linear(x, layer.weight, layer.bias))
+        if not layer.weight.is_mkldnn:
+            return _ACTIVATIONS[layer.activation](functional.linear(x, layer.weight, layer.bias))
+        fused, after = (layer.activation, None) if layer.activation in _FUSED else (None, layer.activation)
+        return _ACTIVATIONS[after](
+            torch.ops.mkldnn._linear_pointwise.default(x, layer.weight, layer.bias, *_FUSED[fused])
+        )
 
     def map_groups(self, function: Callable[[Tensor, int], Tensor], x: Tensor, groups: int) -> Tensor:
         parts = math.ceil(groups / _GROUPS_IN_CACHE) if self.device.type == "cpu" else 1
