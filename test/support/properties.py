@@ -1,4 +1,4 @@
-"""Settings for property tests. TT_POLICY_FUZZ=50 runs fifty times the examples, and new ones each time."""
+"""Settings for property tests. TT_POLICY_FUZZ=20 runs twenty times the examples, and new ones each time."""
 
 import os
 

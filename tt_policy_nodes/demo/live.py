@@ -57,6 +57,7 @@ def run_demo(folder: Path, models: Mapping[type[World], str], backend: str, seed
 
 def _play(bridge: Bridge, worlds: Sequence[World], film: Film, nodes: subprocess.Popen[bytes]) -> None:
     """In real time, but ever slower while an output is overdue. The clock cannot stop: the nodes' timers run on it."""
+    enable_policy = bridge.peer.switch(f"{NAMESPACE}/{node_class('policy').NAME}/enable")
     running, served, due = list(worlds), time.monotonic(), time.monotonic()
     while running:
         begun, now = [world for world in running if world.has_begun], time.monotonic()
@@ -71,6 +72,8 @@ def _play(bridge: Bridge, worlds: Sequence[World], film: Film, nodes: subprocess
             if world.outcome:
                 running.remove(world)
                 _say(world.outcome.text)
+                if world.KIND == "policy":  # the clock no longer waits for its chunks
+                    enable_policy(False)
 
 
 def _step(bridge: Bridge, waiting: Sequence[World], until: float) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rclpy.context import Context
+from std_srvs.srv import SetBool
 
 from tt_policy_nodes.ros.context import ros_context
 from tt_policy_nodes.ros.host import LiveHost
@@ -18,6 +19,11 @@ class Peer(LiveHost):
 
     def __init__(self, context: Context, name: str) -> None:
         super().__init__(context, f"{name}_{os.getpid()}")
+
+    def switch(self, service: str) -> Callable[[bool], object]:
+        """Calls a SetBool service without waiting for its reply."""
+        client = self.node.create_client(SetBool, service)
+        return lambda value: client.call_async(SetBool.Request(data=value))
 
     def spin_until(self, condition: Callable[[], object], timeout: float) -> bool:
         """False if `timeout` seconds pass first. What a callback raises is raised here."""
