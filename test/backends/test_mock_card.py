@@ -37,6 +37,10 @@ def assert_within(costs, programs, gigabytes):
     assert 0.95 * gigabytes <= costs["weight_bytes_read"] / 1e9 <= gigabytes
 
 
+def listening():
+    return {socket.laddr for socket in psutil.Process().net_connections() if socket.status == psutil.CONN_LISTEN}
+
+
 @pytest.mark.parametrize("card", ["p150", "n150"])
 @in_own_process
 def test_both_full_size_models_fit_one_card_with_all_buckets(tmp_path, monkeypatch, card):
@@ -44,6 +48,7 @@ def test_both_full_size_models_fit_one_card_with_all_buckets(tmp_path, monkeypat
     scene, _ = read_case("typical")
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
+    of_pytest = listening()
     with DeviceManager("mock") as device:
         chunk = groot_workload(device, write_full_size("n17", tmp_path / "groot"), "new_embodiment", (640, 480))
         planner = DiffusionPlanner.load(write_seeded(tmp_path / "planner"), device)
@@ -54,7 +59,7 @@ def test_both_full_size_models_fit_one_card_with_all_buckets(tmp_path, monkeypat
         planner.plan(scene)
         costs, memory = device.costs(), device.memory()
         assert not device.has_values and {"p150": "11x10", "n150": "8x8"}[card] in device.description
-        assert not [socket for socket in psutil.Process().net_connections() if socket.status == psutil.CONN_LISTEN]
+        assert listening() == of_pytest
     assert not list(Path().iterdir())
     assert_within(costs["planner"], *PLAN)
     assert costs["planner"]["well_spread_flops"] >= 0.9 * costs["planner"]["flops"]

@@ -158,20 +158,21 @@ def test_the_other_paths_of_the_planner_match_the_oracle(tmp_path, path):
 
 
 def calls_in_an_episode(monkeypatch, world, owner, method):
+    """The arguments of an early, a middle and a late one."""
     calls, original = [], getattr(owner, method)
     with monkeypatch.context() as patch:
         patch.setattr(
             owner, method, lambda self, *given, **named: calls.append(given) or original(self, *given, **named)
         )
         run_episode(world, 0)
-    return calls
+    return [calls[len(calls) * sixths // 6] for sixths in (1, 3, 5)]
 
 
 @on_simulator
 @pytest.mark.parametrize("precision", ACTION_LIMITS)
 def test_the_trained_toy_models_match_torch(monkeypatch, precision):
-    observations = calls_in_an_episode(monkeypatch, ArmWorld, GrootPolicy, "act")[:6:2]
-    scenes = [call[0] for call in calls_in_an_episode(monkeypatch, CarWorld, DiffusionPlanner, "plan_batch")[40:201:80]]
+    observations = calls_in_an_episode(monkeypatch, ArmWorld, GrootPolicy, "act")
+    scenes = [call[0] for call in calls_in_an_episode(monkeypatch, CarWorld, DiffusionPlanner, "plan_batch")]
     chunks, plans = [], []
     for backend in ("ttnn", "torch"):
         with DeviceManager(backend, precision=precision) as device:
@@ -180,7 +181,6 @@ def test_the_trained_toy_models_match_torch(monkeypatch, precision):
             device.start()
             chunks.append([(policy.act(*each[:3]), policy._previous.normalized) for each in observations])
             plans.append([planner.plan(scene) for scene in scenes])
-    assert len(observations) == len(scenes) == 3
     for (actions, got), (wanted_actions, wanted) in zip(*chunks, strict=True):
         degrees = abs(actions["single_arm"] - wanted_actions["single_arm"]).max()
         check_actions(f"toy arm, {precision}, within {degrees:.2f} degrees", policy, got, wanted, precision)
