@@ -81,6 +81,7 @@ def _serve(
     device = cleanup.enter_context(_opened_device(hosts))
     # Looking through what the imports left would stop every thread for many ticks. Models must stay collectable.
     gc.freeze()
+    cleanup.callback(gc.unfreeze)  # or ttnn reports every tensor as leaked at exit
     nodes = [node(host, host.parameters, device) for node, host in zip(classes, hosts, strict=True)]
     device.start()
     if any(host.parameters["build_only"] for host in hosts):
