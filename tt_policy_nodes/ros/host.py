@@ -25,6 +25,7 @@ from tt_policy_nodes.nodes.names import checked_name
 from tt_policy_nodes.nodes.parameters import Parameter, Parameters
 from tt_policy_nodes.ros.matching import MatchingSubscription
 from tt_policy_nodes.ros.parameters import given_values, serve
+from tt_policy_nodes.ros.qos_events import QosEvents
 from tt_policy_nodes.ros.wire_types import compiled_type, wire_type
 
 T = TypeVar("T")
@@ -47,6 +48,7 @@ class LiveHost(Host):
         self._finished: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._wake = self.node.create_guard_condition(self._run_finished)
         self._matchers: list[Callable[[], None]] = []
+        self._qos_events = QosEvents()
         self._looks = 0
         self.node.create_timer(_GRAPH_PERIOD, self._look_at_graph, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
@@ -58,6 +60,7 @@ class LiveHost(Host):
     def spin_once(self, timeout: float | None = None) -> None:
         """Run one callback. Without a timeout this still returns a few times a second."""
         self._executor.spin_once(timeout)
+        self._qos_events.after_spin()
 
     def close(self) -> None:
         """Drop waiting inferences, and give the last messages, such as a hold, time to arrive."""
@@ -78,6 +81,7 @@ class LiveHost(Host):
 
     def publisher(self, topic: str, type_name: str, qos: Qos) -> Publisher:
         live = self.node.create_publisher(wire_type(type_name), checked_name(topic), _profile(qos))
+        self._qos_events.adopt(live)
         return Publisher(live.topic_name, type_name, qos, live.publish, lambda: live.get_subscription_count() > 0)
 
     def set_bool_service(self, name: str, callback: Callable[[bool], tuple[bool, str]]) -> None:
@@ -112,7 +116,9 @@ class LiveHost(Host):
 
     def _listen(self, topic: str, subscription: Subscription) -> None:
         def create(qos: Qos, take: Callable[[Any], None]) -> Any:
-            return self.node.create_subscription(wire_type(subscription.type), topic, take, _profile(qos), raw=True)
+            live = self.node.create_subscription(wire_type(subscription.type), topic, take, _profile(qos), raw=True)
+            self._qos_events.adopt(live)
+            return live
 
         def receive(data: bytes) -> None:
             self.receive(subscription, data)
@@ -124,6 +130,7 @@ class LiveHost(Host):
             create(subscription.qos, receive)
 
     def _look_at_graph(self) -> None:
+        self._qos_events.join_next_wait()
         for match_publishers in self._matchers:
             match_publishers()
         self._looks += 1
