@@ -28,7 +28,7 @@ WARM_UP = 60  # seconds, in which histories and the allocator's pools fill
 PLAN_PERIOD = 0.1
 
 
-def soak(folder: Path, seconds: float) -> bool:
+def soak(folder: Path, seconds: float, apart: bool) -> bool:
     with running_ros(folder / "ros") as ros:
         plans: list[float] = []
         commands: list[float] = []
@@ -53,19 +53,28 @@ def soak(folder: Path, seconds: float) -> bool:
             {plant.POLICY: {"robot": plant.write_robot(folder / "own.yaml", max_age=0.5), "join": "rtc"}}
         )
         files = ("--params-file", write_files(folder, "torch"), "--params-file", own)
-        nodes = ros.run("both", None, *plant.IN_NAMESPACE, *files, OMP_NUM_THREADS="1")
-        process = psutil.Process(nodes.process.pid)
+        children = [
+            ros.run(nodes, None, *plant.IN_NAMESPACE, *files, OMP_NUM_THREADS="1")
+            for nodes in (("policy", "planner") if apart else ("both",))
+        ]
+        processes = [psutil.Process(child.process.pid) for child in children]
+
+        def megabytes() -> float:
+            return sum(process.memory_info().rss for process in processes) / 1e6
+
+        def cpu_seconds() -> np.ndarray:
+            return np.array([process.cpu_times().user + process.cpu_times().system for process in processes])
+
         ros.until(lambda: plans and commands)
         ros.peer.spin_until(lambda: False, WARM_UP)
 
-        memory, before = [], dict(policy)
+        memory, before, used = [megabytes()], dict(policy), cpu_seconds()
         del plans[:-1], commands[:-1]
         for _ in range(20):
-            memory.append(process.memory_info().rss / 1e6)
             ros.peer.spin_until(lambda: False, seconds / 20)
-        memory.append(process.memory_info().rss / 1e6)
-        end = time.monotonic()
-        status = nodes.stop()
+            memory.append(megabytes())
+        end, used = time.monotonic(), cpu_seconds() - used
+        statuses = [child.stop() for child in children]
 
     lost = round((end - plans[0]) / PLAN_PERIOD - 0.5) - (len(plans) - 1)
     chunks, holds = (int(policy[name]) - int(before[name]) for name in ("chunks", "holds"))
@@ -73,14 +82,16 @@ def soak(folder: Path, seconds: float) -> bool:
     for name, times in (("plans", plans), ("commands", commands)):
         print(f"{len(times) - 1} {name}, at most {1e3 * np.diff([*times, end]).max():.0f} ms apart")
     print(f"{max(lost, 0)} planning ticks lost; {chunks} chunks and {holds} holds")
-    print(f"memory from {memory[0]:.0f} to at most {max(memory):.0f} MB: {growth:+.1%}; exit status {status}")
-    return lost <= 0 and not holds and growth <= 0.05 and not status
+    print(f"memory from {memory[0]:.0f} to at most {max(memory):.0f} MB: {growth:+.1%}; exit status {statuses}")
+    print(" and ".join(f"{share:.0%}" for share in used / (end - plans[0])), "of a core")
+    return lost <= 0 and not holds and growth <= 0.05 and not any(statuses)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=20)
-    minutes = parser.parse_args().minutes
+    parser.add_argument("--apart", action="store_true", help="give each node a process of its own")
+    arguments = parser.parse_args()
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     with tempfile.TemporaryDirectory() as temporary:
-        sys.exit(not soak(Path(temporary), 60 * minutes))
+        sys.exit(not soak(Path(temporary), 60 * arguments.minutes, arguments.apart))
