@@ -115,10 +115,16 @@ def test_a_failed_device_stops_the_robot_and_the_respawned_policy_waits_to_be_en
     assert "before_call" in nodes.output  # where it hung
 
 
+def anonymous_memory(child):
+    """Not USS, which rises when another process that maps the same libraries ends."""
+    info = psutil.Process(child.process.pid).memory_info()
+    return info.rss - info.shared
+
+
 def test_the_nodes_outlive_their_publishers_a_flood_and_each_others_faults(ros, bench):
     publishers, nodes = bench.start_plant(), bench.start_nodes()
     bench.until_moving()
-    bench.until_planning()
+    ros.until(lambda: len(bench.plans) >= 20 and len(bench.chunks) >= 5)  # memory settles over the first calls
 
     publishers.stop(signal.SIGKILL)
     bench.diagnostics.clear()
@@ -126,7 +132,7 @@ def test_the_nodes_outlive_their_publishers_a_flood_and_each_others_faults(ros, 
     bench.status(PLANNER, "too old")
     bench.until_still()
 
-    memory = psutil.Process(nodes.process.pid).memory_full_info().uss
+    memory = anonymous_memory(nodes)
     publishers = bench.start_plant(speed_up=10)
     received = f"received.{NAMESPACE}/front/image_raw"
     before = int(values_of(bench.status(POLICY))[received])
@@ -134,7 +140,7 @@ def test_the_nodes_outlive_their_publishers_a_flood_and_each_others_faults(ros, 
         pass
     bench.until_moving()
     bench.until_planning()
-    assert psutil.Process(nodes.process.pid).memory_full_info().uss < 1.1 * memory
+    assert anonymous_memory(nodes) < 1.1 * memory
     publishers.stop(signal.SIGKILL)
 
     publishers, returned = bench.start_plant(), ros.now()

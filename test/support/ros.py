@@ -28,20 +28,20 @@ PATIENCE = 120  # seconds; only a failing test waits this long
 
 @contextmanager
 def own_domain():
-    """A DDS domain that no other test on this machine uses."""
+    """A DDS domain that no other test on this machine uses, and the descriptor of its lock."""
     for domain in range(60, 100):
         with Path(tempfile.gettempdir(), f"tt_policy_nodes_{os.getuid()}_domain_{domain}").open("w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 continue
-            yield domain
+            yield domain, lock.fileno()
             return
     raise RuntimeError("every test domain is taken")
 
 
 class Child:
-    def __init__(self, command, folder, environment, log):
+    def __init__(self, command, folder, environment, log, lock):
         self._log = log
         with log.open("w") as output:
             self.process = subprocess.Popen(
@@ -52,6 +52,7 @@ class Child:
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
+                pass_fds=[lock],  # if a killed test run leaves this child behind, its domain stays taken
             )
 
     @property
@@ -69,7 +70,7 @@ class Child:
 
 
 class Ros:
-    def __init__(self, peer, domain, folder):
+    def __init__(self, peer, domain, lock, folder):
         self.peer = peer  # a Host; `peer.node` is the rclpy node
         self.folder = folder
         self.children = []
@@ -81,11 +82,11 @@ class Ros:
             "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), str(ROOT / "test"), os.environ.get("PYTHONPATH")])),
         }
         self.environment.pop("FASTRTPS_DEFAULT_PROFILES_FILE", None)  # the peer's; a node must find its own
-        self._publishers = {}
+        self._lock, self._publishers = lock, {}
 
     def start(self, *command, **environment):
         log = self.folder / f"child{len(self.children)}.log"
-        self.children.append(Child(command, self.folder, {**self.environment, **environment}, log))
+        self.children.append(Child(command, self.folder, {**self.environment, **environment}, log, self._lock))
         return self.children[-1]
 
     def run(self, nodes, parameters=None, *ros_arguments, **environment):
@@ -167,8 +168,8 @@ def running_ros(folder, ros_arguments=()):
     from tt_policy_nodes.ros.peer import joined
 
     folder.mkdir()
-    with own_domain() as domain, joined("test", ros_arguments, domain) as peer:
-        ros = Ros(peer, domain, folder)
+    with own_domain() as (domain, lock), joined("test", ros_arguments, domain) as peer:
+        ros = Ros(peer, domain, lock, folder)
         try:
             yield ros
         finally:
