@@ -3,13 +3,13 @@
 import signal
 import sys
 
-import psutil
 import pytest
 
 from support import autoware as aw
 from support import plant
 from support.controller import is_hold
 from support.host import values_of
+from tt_policy_nodes.bench.timing import anonymous_bytes
 from tt_policy_nodes.demo.world import NAMESPACE
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import make, nanoseconds
@@ -115,12 +115,6 @@ def test_a_failed_device_stops_the_robot_and_the_respawned_policy_waits_to_be_en
     assert "before_call" in nodes.output  # where it hung
 
 
-def anonymous_memory(child):
-    """Not USS, which rises when another process that maps the same libraries ends."""
-    info = psutil.Process(child.process.pid).memory_info()
-    return info.rss - info.shared
-
-
 def test_the_nodes_outlive_their_publishers_a_flood_and_each_others_faults(ros, bench):
     publishers, nodes = bench.start_plant(), bench.start_nodes()
     bench.until_moving()
@@ -132,7 +126,7 @@ def test_the_nodes_outlive_their_publishers_a_flood_and_each_others_faults(ros, 
     bench.status(PLANNER, "too old")
     bench.until_still()
 
-    memory = anonymous_memory(nodes)
+    memory = anonymous_bytes(nodes.process.pid)
     publishers = bench.start_plant(speed_up=10)
     received = f"received.{NAMESPACE}/front/image_raw"
     before = int(values_of(bench.status(POLICY))[received])
@@ -140,7 +134,7 @@ def test_the_nodes_outlive_their_publishers_a_flood_and_each_others_faults(ros, 
         pass
     bench.until_moving()
     bench.until_planning()
-    assert anonymous_memory(nodes) < 1.1 * memory
+    assert anonymous_bytes(nodes.process.pid) < 1.1 * memory
     publishers.stop(signal.SIGKILL)
 
     publishers, returned = bench.start_plant(), ros.now()

@@ -40,9 +40,10 @@ def matmul_gflops() -> float:
     return 2 * size**3 / min(times["min"] for times in time_in_turns(calls, 5).values()) / 1e6
 
 
-def anonymous_bytes() -> int:
-    """Resident memory without mapped files, which the system can drop at any time."""
-    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("RssAnon"))
+def anonymous_bytes(pid: int | None = None) -> int:
+    """Resident memory without mapped files, which the system can drop at any time. By default of this process."""
+    status = Path(f"/proc/{pid or 'self'}/status").read_text()
+    line = next(line for line in status.splitlines() if line.startswith("RssAnon"))
     return int(line.split()[1]) << 10
 
 
