@@ -1,7 +1,7 @@
 """Keeps QoS events out of most of the executor's waits.
 
 rclpy gives every publisher and subscription handlers that warn of an incompatible peer, and registers each anew, in
-Python, for every wait. That costs more than a node's own callbacks. An event stays until it is taken, so it can wait.
+Python, for every wait. That holds the interpreter from inference. An event stays until it is taken, so it can wait.
 """
 
 from __future__ import annotations
