@@ -1,5 +1,6 @@
 """The plain arm and car in a process of their own, which can be killed: `python -m support.plant [SPEED-UP]`."""
 
+import signal
 import sys
 from contextlib import suppress
 
@@ -27,6 +28,7 @@ def write_robot(path, **changes):
 def main(speed_up=1.0):
     from tt_policy_nodes.ros.peer import joined
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
     with suppress(KeyboardInterrupt), joined("plant", ["--ros-args", *IN_NAMESPACE]) as peer:
         timer = peer.timer
         peer.timer = lambda period, callback: timer(period / speed_up, callback)

@@ -14,7 +14,6 @@ import rclpy.action
 from rclpy.clock import Clock, ClockType
 from rclpy.context import Context
 from rclpy.duration import Duration
-from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from std_srvs.srv import SetBool
@@ -25,7 +24,7 @@ from tt_policy_nodes.nodes.names import checked_name
 from tt_policy_nodes.nodes.parameters import Parameter, Parameters
 from tt_policy_nodes.ros.matching import MatchingSubscription
 from tt_policy_nodes.ros.parameters import given_values, serve
-from tt_policy_nodes.ros.qos_events import QosEvents
+from tt_policy_nodes.ros.spinner import Spinner
 from tt_policy_nodes.ros.wire_types import compiled_type, wire_type
 
 T = TypeVar("T")
@@ -42,13 +41,11 @@ class LiveHost(Host):
         self, context: Context, name: str, declared: Iterable[Parameter] = (), foreign: Collection[str] = ()
     ) -> None:
         self.node = Node(name, context=context, automatically_declare_parameters_from_overrides=True)
-        self._executor = SingleThreadedExecutor(context=context)
-        self._executor.add_node(self.node)
+        self._spinner = Spinner(self.node)
         self._worker = ThreadPoolExecutor(1, thread_name_prefix=f"{name}_inference")
         self._finished: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._wake = self.node.create_guard_condition(self._run_finished)
         self._matchers: list[Callable[[], None]] = []
-        self._qos_events = QosEvents()
         self._looks = 0
         self.node.create_timer(_GRAPH_PERIOD, self._look_at_graph, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
@@ -58,9 +55,8 @@ class LiveHost(Host):
         serve(self.node, self.parameters, self.set_parameters)
 
     def spin_once(self, timeout: float | None = None) -> None:
-        """Run one callback. Without a timeout this still returns a few times a second."""
-        self._executor.spin_once(timeout)
-        self._qos_events.after_spin()
+        """Run the callbacks that are ready. Without a timeout this still returns a few times a second."""
+        self._spinner.spin_once(timeout)
 
     def close(self) -> None:
         """Drop waiting inferences, and give the last messages, such as a hold, time to arrive."""
@@ -68,7 +64,7 @@ class LiveHost(Host):
         deadline = time.monotonic() + _LAST_WORDS
         for publisher in self.node.publishers:
             publisher.wait_for_all_acked(Duration(seconds=max(0.0, deadline - time.monotonic())))
-        self._executor.shutdown()
+        self._spinner.close()
 
     def now(self) -> int:
         return self.node.get_clock().now().nanoseconds
@@ -81,7 +77,6 @@ class LiveHost(Host):
 
     def publisher(self, topic: str, type_name: str, qos: Qos) -> Publisher:
         live = self.node.create_publisher(wire_type(type_name), checked_name(topic), _profile(qos))
-        self._qos_events.adopt(live)
         return Publisher(live.topic_name, type_name, qos, live.publish, lambda: live.get_subscription_count() > 0)
 
     def set_bool_service(self, name: str, callback: Callable[[bool], tuple[bool, str]]) -> None:
@@ -116,9 +111,7 @@ class LiveHost(Host):
 
     def _listen(self, topic: str, subscription: Subscription) -> None:
         def create(qos: Qos, take: Callable[[Any], None]) -> Any:
-            live = self.node.create_subscription(wire_type(subscription.type), topic, take, _profile(qos), raw=True)
-            self._qos_events.adopt(live)
-            return live
+            return self.node.create_subscription(wire_type(subscription.type), topic, take, _profile(qos), raw=True)
 
         def receive(data: bytes) -> None:
             self.receive(subscription, data)
@@ -130,7 +123,6 @@ class LiveHost(Host):
             create(subscription.qos, receive)
 
     def _look_at_graph(self) -> None:
-        self._qos_events.join_next_wait()
         for match_publishers in self._matchers:
             match_publishers()
         self._looks += 1
