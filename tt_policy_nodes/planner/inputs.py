@@ -32,6 +32,11 @@ KINDS = {
     "ego_shape": None,
     "turn_indicator": None,
 }
+# The large tensors, each with those that share its slots.
+_SLOTTED = (
+    *((name,) for name in ("neighbor_agents_past", "polygons", "line_strings")),
+    *((name, f"{name}_speed_limit", f"{name}_has_speed_limit") for name in ("lanes", "route_lanes")),
+)
 _LAST_CLASS = 8  # the turn indicators share the class of the ego's shape
 
 
@@ -74,7 +79,7 @@ def position_features(kind: str, entities: Entities, config: PlannerConfig) -> n
 
 
 def read_scene(scene: Mapping[str, ArrayLike], config: PlannerConfig, batch_size: int) -> Scene:
-    raw = _checked(scene, config, batch_size)
+    raw = _without_spare_slots(_checked(scene, config, batch_size))
 
     def normalised(name: str, part: slice | tuple[slice, slice] = slice(None)) -> np.ndarray:
         values = raw[name][part]
@@ -131,6 +136,15 @@ def _checked(scene: Mapping[str, ArrayLike], config: PlannerConfig, batch_size: 
         if not np.isfinite(values).all():
             raise InputError(f"The scene's '{name}' holds values that are not finite.")
         raw[name] = values.reshape(batch, *shape) if name == "sampled_trajectories" else values.reshape(shape)
+    return raw
+
+
+def _without_spare_slots(raw: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Most of a usual scene is the zeros after the last entity of each kind, and all later steps would pay for them."""
+    for names in _SLOTTED:
+        values = raw[names[0]]
+        used = np.flatnonzero((values.reshape(len(values), -1) != 0).any(1))
+        raw |= {name: raw[name][: used[-1] + 1 if len(used) else 0] for name in names if name in raw}
     return raw
 
 

@@ -126,7 +126,7 @@ class DiffusionPlanner:
         iterates[:, :, 0] = present.start[:, 0, 0]
         iterates = iterates * std[0] + mean[0]
         ego = {name: rows[:: len(rows) // batch].numpy().copy() for name, rows in outputs.items()}
-        if not (np.isfinite(predictions).all() and np.isfinite(ego["turn_logits"]).all()):
+        if not (np.isfinite(predictions[:, agents]).all() and np.isfinite(ego["turn_logits"]).all()):
             raise InputError(
                 "The planner gave values that are not finite. Check the weights and the scale of the inputs."
             )
