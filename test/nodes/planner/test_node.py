@@ -11,7 +11,7 @@ from support.paths import oracle, shared
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.errors import CheckpointError, DeviceError, InputError
 from tt_policy_nodes.messages.autoware import TRACKED_OBJECTS
-from tt_policy_nodes.messages.codec import SECOND
+from tt_policy_nodes.messages.codec import SECOND, nanoseconds
 from tt_policy_nodes.planner import Guidance
 from tt_policy_nodes.planner.map_osm import read_osm
 from tt_policy_nodes.planner.road import Road
@@ -142,6 +142,66 @@ def test_a_slow_back_end_skips_plans_but_not_history(tmp_path):
     assert ego_x(drive) == list(range(-30, 1))
     assert (plans(drive), drive.status.skipped_ticks) == (2, "28")
     assert "Inference is late" in [status.message for status in drive.world.statuses()]
+
+
+def stalling(tmp_path, stall, usual=0.04):
+    """Its fourth plan, which has just begun, takes `stall` seconds."""
+    times = iter([usual] * 3 + [stall])
+    drive = Drive(tmp_path, latency=lambda: next(times, usual))
+    drive.tick(4)
+    return drive
+
+
+@pytest.mark.parametrize(("stall", "skipped"), [(0.11, []), (0.19, []), (0.21, [4]), (0.39, [4, 5])])
+def test_after_a_stall_the_newest_tick_gets_its_plan(tmp_path, stall, skipped):
+    drive = stalling(tmp_path, stall)
+    first = drive.next_time - 4 * 10**8
+    drive.tick(6)
+    drive.world.advance(0.05)
+    stamps = [nanoseconds(each.header.stamp) for each in drive.all("output/trajectory")]
+    assert stamps == [first + tick * 10**8 for tick in range(10) if tick not in skipped]
+    assert drive.status.skipped_ticks == str(len(skipped))
+
+
+def test_where_every_plan_overruns_none_starts_from_an_old_tick(tmp_path):
+    drive = Drive(tmp_path, latency=0.12)
+    drive.tick(11)
+    ages = {time - nanoseconds(each.header.stamp) for time, each in drive.world.output[f"{NODE}/output/trajectory"]}
+    assert (plans(drive), ages) == (5, {120_000_000})
+
+
+@pytest.mark.parametrize(
+    ("event", "asked"),
+    [
+        (lambda drive: None, 5),
+        (lambda drive: drive.set({"ignore_neighbors": True}), 4),
+        (lambda drive: drive.world.jump(drive.world.time - 60 * SECOND), 4),
+        (lambda drive: drive.world.jump(drive.world.time + 3 * 10**8), 4),
+    ],
+    ids=["nothing", "a parameter changes", "the clock goes back", "the host stands still"],
+)
+def test_a_waiting_tick_is_dropped_when_it_no_longer_holds(tmp_path, event, asked):
+    drive = stalling(tmp_path, 0.15)
+    drive.tick()
+    event(drive)
+    drive.world.advance(0.09)
+    assert len(drive.planner.scenes) == asked
+
+
+def test_no_late_plan_follows_a_tick_with_invalid_input(tmp_path):
+    drive = stalling(tmp_path, 0.25)
+    drive.tick()
+    drive.tick(odometry=aw.odometry(drive.next_time, NAN_POSE))
+    drive.world.advance(0.09)
+    assert len(drive.planner.scenes) == 4
+
+
+def test_no_late_plan_uses_input_that_has_become_too_old_meanwhile(tmp_path):
+    drive = stalling(tmp_path, 0.15)
+    drive.tick(tracked_objects=aw.objects(drive.next_time - 980_000_000, []))
+    assert drive.status.level == OK
+    drive.world.advance(0.09)
+    assert len(drive.planner.scenes) == 4
 
 
 def test_unknown_lanelets_of_a_route_are_skipped_and_named(tmp_path):

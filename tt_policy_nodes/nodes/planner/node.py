@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -18,11 +17,13 @@ from tt_policy_nodes.nodes.diagnostics import Level, Recent
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.planner import parameters as declared
+from tt_policy_nodes.nodes.planner.guidance import GuidanceSwitches
 from tt_policy_nodes.nodes.planner.inputs import Inputs, Tracked, read_lamps
 from tt_policy_nodes.nodes.planner.maps import Maps
 from tt_policy_nodes.nodes.planner.markers import Markers
 from tt_policy_nodes.nodes.planner.model import ModelChoice, choose_model, is_multi_step
 from tt_policy_nodes.nodes.planner.outputs import Outcome, Outputs
+from tt_policy_nodes.nodes.planner.pace import Pace
 from tt_policy_nodes.planner import DiffusionPlanner, Guidance, Plan
 from tt_policy_nodes.planner.config import read_config
 from tt_policy_nodes.planner.road import RANGE, Road
@@ -65,6 +66,16 @@ class _NoPlan(Exception):
     """Its arguments are the diagnostic's text and the cause."""
 
 
+@dataclass(frozen=True, eq=False)
+class _Tick:
+    """What a plan needs beside the histories."""
+
+    road: Road
+    route: Route
+    unknown: list[int]  # the route's lanelets that the map lacks
+    tracked: Tracked | None
+
+
 @dataclass(eq=False)
 class _Job:
     """A plan that is under way."""
@@ -93,12 +104,13 @@ class PlannerNode:
         self._host, self._device, self._load = host, device, load
         self._noise = np.random.default_rng(parameters.seed)
         self._scenes = SceneBuilder(Vehicle(**{size.name: parameters[size.name] for size in declared.VEHICLE}))
-        self._guidance = dict.fromkeys(("start", "stop", "centerline"), False)
+        self._guidance = GuidanceSwitches(host)
+        self._period = 1 / parameters["planning_frequency_hz"]
+        self._pace = Pace[_Tick](round(self._period * SECOND))
         self._job: _Job | None = None
         self._recorded: tuple[int, int] | None = None  # the clock and the odometry's stamp at the last recorded tick
         self._previous_paths: np.ndarray | None = None
         self._turn_signals: list[TurnSignal] = []
-        self._skipped_ticks = 0
         self._latency = Recent()
 
         self._check(parameters)
@@ -111,24 +123,24 @@ class PlannerNode:
         self._inputs = Inputs(host)
         self._outputs = Outputs(host, generator_id=self._noise.bytes(16))
         self._markers = Markers(host)
-        for term in self._guidance:
-            host.set_bool_service(f"~/service/set_{term}_guidance_enabled", partial(self._switch_guidance, term))
         host.on_parameters(self._on_parameters)
         host.on_clock_jump(self._on_clock_jump)
-        host.timer(1 / parameters["planning_frequency_hz"], self._tick)
+        host.timer(self._period, self._tick)
 
     def close(self) -> None:
         """Nothing is published: Autoware stops the vehicle when trajectories no longer come."""
 
     def _tick(self) -> None:
         began = time.perf_counter()
+        self._pace.drop()
         try:
             road, ego, route, tracked = self._present()
             self._record(ego, tracked)
+            tick = _Tick(road, route, _unknown_lanelets(road, route), tracked)
             if self._job is None:
-                self._plan(road, route, tracked, began)
+                self._plan(tick, began)
             else:
-                self._skipped_ticks += 1
+                self._pace.defer(tick, self._host.now())
                 if (waited := (self._host.now() - self._job.asked_at) / SECOND) > _LATE:
                     raise _NoPlan(SLOW, f"The plan has been running on {self._device.backend} for {waited:.1f} s.")
         except _NoPlan as refusal:
@@ -152,7 +164,7 @@ class PlannerNode:
         """Histories advance at every tick, also while a plan is under way, so a slow back end does not stretch them."""
         now = self._host.now()
         if self._recorded:
-            gap = (now - self._recorded[0]) / SECOND - 1 / self._host.parameters["planning_frequency_hz"]
+            gap = (now - self._recorded[0]) / SECOND - self._period
             if gap > _GAP or ego.stamp < self._recorded[1]:
                 self._host.log.warning("Time has jumped, so the histories start anew.", every=5.0)
                 self._drop_job()
@@ -160,22 +172,18 @@ class PlannerNode:
         self._recorded = now, ego.stamp
         self._scenes.record(ego, tracked.objects if tracked else None)
 
-    def _plan(self, road: Road, route: Route, tracked: Tracked | None, began: float) -> None:
+    def _plan(self, tick: _Tick, began: float) -> None:
         parameters, planner = self._host.parameters, self._planner
-        unknown = road.unknown(route.lanelets)
-        if len(unknown) == len(route.lanelets):
-            cause = f"None of the route's lanelets is a lane of the map: {_listed(unknown)}."
-            raise _NoPlan(NO_ROUTE, cause if unknown else "The route is empty.")
-
         lights = self._inputs.fresh_lights()
-        scene = self._scenes.build(planner.config, road, route, {key: read_lamps(lights[key]) for key in lights})
+        lamps = {key: read_lamps(group) for key, group in lights.items()}
+        scene = self._scenes.build(planner.config, tick.road, tick.route, lamps)
         temperatures = parameters["temperature"][: self._model.batch_size]
         start = solver_start(
             scene, planner.config, temperatures, self._noise, self._previous_paths, parameters["delay_step"]
         )
-        guidance = self._guidance_for(scene.ego)
-        neighbors = [tracked.messages[key] for key in scene.neighbors] if tracked else []
-        job = self._job = _Job(scene, neighbors, guidance, self._doubts(scene, unknown), self._host.now(), began)
+        guidance = self._guidance.at_speed(scene.ego.speed)
+        neighbors = [tick.tracked.messages[key] for key in scene.neighbors] if tick.tracked else []
+        job = self._job = _Job(scene, neighbors, guidance, self._doubts(scene, tick.unknown), self._host.now(), began)
         job.times["preprocess"] = _milliseconds_since(began)
 
         def work() -> list[Plan]:
@@ -198,23 +206,17 @@ class PlannerNode:
             doubts.append(f"No lane of the route is within {RANGE:g} m of the vehicle.")
         return doubts
 
-    def _guidance_for(self, ego: Ego) -> Guidance:
-        def setting(term: str, name: str) -> float:
-            return self._host.parameters[f"guidance.{term}_guidance.{name}"]
-
-        on, deceleration = self._guidance, setting("stop", "stop_acceleration_mps2")
-        braking = ego.speed**2 / (2 * deceleration) if deceleration else math.inf
-        return Guidance(
-            start_distance=setting("start", "reference_distance_m") if on["start"] else None,
-            start_max_scale=setting("start", "max_scale"),
-            stop_distance=braking if on["stop"] and math.isfinite(braking) else None,
-            centerline_from=max(setting("centerline", "start_time_s"), 0.0) if on["centerline"] else None,
-        )
-
     def _finish(self, job: _Job, result: Future[list[Plan]]) -> None:
-        resumed, self._job = time.perf_counter(), None
-        if not job.is_wanted:
-            return
+        self._job = None
+        if job.is_wanted:
+            self._publish(job, result)
+        if result.exception() or self._inputs.too_old():
+            self._pace.drop()
+        if waiting := self._pace.finished(job.asked_at, self._host.now()):
+            self._plan(waiting, time.perf_counter())
+
+    def _publish(self, job: _Job, result: Future[list[Plan]]) -> None:
+        resumed = time.perf_counter()
         counts = {f"valid_{name}_count": job.scene.count(tensor) for name, tensor in _COUNTED.items()}
         try:
             outcome = self._outcome(job, result.result()) if self._device.has_values or result.exception() else None
@@ -264,12 +266,13 @@ class PlannerNode:
         if level != Level.OK:
             write = self._host.log.error if level == Level.ERROR else self._host.log.warning
             write(f"{text}. {cause}" if cause else text, every=5.0, key=text)
-        state = {"backend": self._device.backend, "skipped_ticks": self._skipped_ticks}
+        state = {"backend": self._device.backend, "skipped_ticks": self._pace.skipped}
         details = {**({"cause": cause} if cause else {}), **(values or {}), **state}
         self._host.diagnose("inference_status", level, text, details | self._latency.summary("processing_time_ms"))
 
     def _forget(self) -> None:
         self._scenes.clear()
+        self._pace.drop()
         self._recorded, self._previous_paths, self._turn_signals = None, None, []
 
     def _drop_job(self) -> None:
@@ -281,12 +284,6 @@ class PlannerNode:
         self._forget()
         self._inputs.forget_lights()
 
-    def _switch_guidance(self, term: str, enabled: bool) -> tuple[bool, str]:
-        if enabled and not is_multi_step(self._host.parameters):
-            return False, f"{term.capitalize()} guidance needs model.type multi_step."
-        self._guidance[term] = enabled
-        return True, f"{term.capitalize()} guidance {'enabled' if enabled else 'disabled'}"
-
     def _on_parameters(self, parameters: Parameters, changed: set[str]) -> None:
         """All that can fail comes first, so that a refused change leaves everything as it was."""
         self._check(parameters)
@@ -296,6 +293,7 @@ class PlannerNode:
             self._planner, self._model = self._loaded(model, replaces=self._planner), model
             self._previous_paths = None
             self._drop_job()
+        self._pace.drop()
         self._maps.use(road)
         self._configure(parameters)
         self._inputs.filter_again()
@@ -309,8 +307,7 @@ class PlannerNode:
             raise ConfigError(
                 f"batch_size is {batch_size}, but temperature has {temperatures}. Give one for each entry."
             )
-        if any(self._guidance.values()) and not is_multi_step(parameters):
-            raise ConfigError("A single_step model has no guidance. Switch guidance off first.")
+        self._guidance.check(parameters)
 
     def _loaded(self, model: ModelChoice, replaces: DiffusionPlanner | None) -> DiffusionPlanner:
         require_autoware_shapes(read_config(model.files.args.expanduser()))
@@ -336,6 +333,14 @@ class PlannerNode:
     def _log_unused(self, names: Sequence[str]) -> None:
         if names:
             self._host.log.info(f"These parameters only concern TensorRT and are unused: {', '.join(names)}.")
+
+
+def _unknown_lanelets(road: Road, route: Route) -> list[int]:
+    unknown = road.unknown(route.lanelets)
+    if len(unknown) == len(route.lanelets):
+        cause = f"None of the route's lanelets is a lane of the map: {_listed(unknown)}."
+        raise _NoPlan(NO_ROUTE, cause if unknown else "The route is empty.")
+    return unknown
 
 
 def _milliseconds_since(start: float) -> float:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import Message, duration, has_field, header, make, message_class, stamp
 from tt_policy_nodes.nodes.host import Host, Qos
 from tt_policy_nodes.nodes.planner.bulk import Bulk
+from tt_policy_nodes.nodes.planner.guidance import TERMS
 from tt_policy_nodes.nodes.planner.inputs import MAP_FRAME
 from tt_policy_nodes.planner import Plan
 from tt_policy_nodes.planner.neighbors import STEP
@@ -22,7 +23,6 @@ _MODULE = "diffusion_planner"
 _SLOW_DOWN, _STOP = 2, 3  # PlanningFactor's behaviours
 _CANDIDATE = "autoware_internal_planning_msgs/msg/CandidateTrajectory"
 _POINT = "autoware_planning_msgs/msg/TrajectoryPoint"
-_GUIDANCE_TERMS = ("start", "stop", "centerline")
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +74,7 @@ class Outputs:
 
     def publish_solver(self, outcome: Outcome, is_guided: bool) -> None:
         entries = [
-            f"[{index}]" + "".join(f"\n  - {term}" for term in _GUIDANCE_TERMS if term in plan.guided_by)
+            f"[{index}]" + "".join(f"\n  - {term}" for term in TERMS if term in plan.guided_by)
             for index, plan in enumerate(outcome.plans if is_guided else ())
         ]
         text = "Guidance Status:\n" + "\n".join(entries)
@@ -138,15 +138,19 @@ def _trajectory_points(trajectory: Trajectory) -> list[Message]:
     pose, position, turn = (message_class(f"geometry_msgs/msg/{name}") for name in ("Pose", "Point", "Quaternion"))
     rows = zip(trajectory.poses.tolist(), trajectory.speeds.tolist(), trajectory.accelerations.tolist(), strict=True)
     return [
-        make(
-            _POINT,
-            time_from_start=duration(number * STEP),
+        _point_at(number)(
             pose=pose(position(*row[:3]), turn(*row[3:])),
             longitudinal_velocity_mps=speed,
             acceleration_mps2=acceleration,
         )
         for number, (row, speed, acceleration) in enumerate(rows, start=1)
     ]
+
+
+@cache
+def _point_at(step: int) -> Callable[..., Message]:
+    """Its time and its defaults are filled in once, which saves most of `make`'s work."""
+    return partial(message_class(_POINT), **vars(make(_POINT, time_from_start=duration(step * STEP))))
 
 
 def _predicted_objects(head: Message, outcome: Outcome) -> bytes:
