@@ -25,6 +25,7 @@ import yaml
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "test"))
 
+from support.loopback import keep_on_loopback
 from support.untrained import write_groot
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.messages.codec import SECOND, encode, header, make, type_of
@@ -170,11 +171,8 @@ def main():
     parser.add_argument("--seconds", type=float, default=20.0)
     parser.add_argument("--domain", type=int, default=57, help="a DDS domain that nothing else uses")
     args = parser.parse_args()
-    os.environ.update(ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST", ROS_DOMAIN_ID=str(args.domain))
-    if os.environ.get("ROS_DISTRO") == "humble":
-        os.environ["ROS_LOCALHOST_ONLY"] = "1"
-    for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER"):
-        os.environ.pop(name, None)
+    keep_on_loopback()
+    os.environ["ROS_DOMAIN_ID"] = str(args.domain)
 
     if args.part != "images":
         with tempfile.TemporaryDirectory() as folder:

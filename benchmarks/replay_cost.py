@@ -34,7 +34,8 @@ from tt_policy_nodes.nodes.lockstep import LockstepHost
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.policy.inference import Request
 from tt_policy_nodes.replay import Replayer
-from tt_policy_nodes.replay.recorder import BagWriter, Recorder
+from tt_policy_nodes.replay.bag_writer import BagWriter
+from tt_policy_nodes.replay.recorder import Recorder
 
 SIZE = (640, 480)
 

@@ -4,7 +4,6 @@ The models are small and untrained, and the arm and the car never stop. It stays
 """
 
 import argparse
-import os
 import sys
 import tempfile
 import time
@@ -17,6 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "test"))
 
 from support import plant
 from support.host import values_of
+from support.loopback import keep_on_loopback
 from support.ros import running_ros
 from support.user_files import write_files
 from tt_policy_nodes.messages import autoware
@@ -92,6 +92,6 @@ if __name__ == "__main__":
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--apart", action="store_true", help="give each node a process of its own")
     arguments = parser.parse_args()
-    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    keep_on_loopback()
     with tempfile.TemporaryDirectory() as temporary:
         sys.exit(not soak(Path(temporary), 60 * arguments.minutes, arguments.apart))

@@ -3,16 +3,12 @@ import shutil
 
 import pytest
 
+from support.loopback import keep_on_loopback
 from support.paths import NO_SHARED
 
 MAY_SKIP_IN_CI = ("simulator", "card", "ros2_launch")
 
-# No test may reach a robot, whatever the developer's shell is set up for.
-os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
-if os.environ.get("ROS_DISTRO") == "humble":
-    os.environ["ROS_LOCALHOST_ONLY"] = "1"
-for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER"):
-    os.environ.pop(name, None)
+keep_on_loopback()
 
 
 @pytest.fixture(scope="session", autouse=True)

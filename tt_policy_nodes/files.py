@@ -1,4 +1,4 @@
-"""Finding, reading and writing the files of models."""
+"""Finding, reading and writing files, with errors that a user can act on."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tt_policy_nodes.errors import CheckpointError
+from tt_policy_nodes.errors import CheckpointError, ConfigError
 
 _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
 
@@ -59,6 +59,18 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def read_at_most(path: Path, kind: str, kibibytes: int) -> bytes:
+    """A user's settings. `kind` is what the errors call the file."""
+    try:
+        with path.open("rb") as file:
+            content = file.read((kibibytes << 10) + 1)
+    except OSError as error:
+        raise ConfigError(f"The {kind} {path} cannot be read: {error.strerror}.") from error
+    if len(content) > kibibytes << 10:
+        raise ConfigError(f"{path} is larger than a {kind} may be ({kibibytes} KiB).")
+    return content
+
+
 def cache_folder() -> Path:
     """Where results that can be rebuilt are kept."""
     if chosen := os.environ.get("TT_POLICY_CACHE"):
@@ -74,3 +86,11 @@ def written_whole(path: Path) -> Iterator[Path]:
         partial = Path(folder) / path.name
         yield partial
         partial.replace(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    try:
+        with written_whole(path) as partial:
+            partial.write_text(text, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be written: {error.strerror}.") from error

@@ -16,8 +16,8 @@ from contextlib import closing
 from pathlib import Path
 from tt_policy_nodes.files import written_whole
 from tt_policy_nodes.nodes.host import Publisher, Qos
-from tt_policy_nodes.replay.recorder import BagWriter
-from tt_policy_nodes.replay.report import write_text
+from tt_policy_nodes.replay.bag_writer import BagWriter
+from tt_policy_nodes.files import write_text
 
 path, die = Path(sys.argv[1]), lambda: os.kill(os.getpid(), signal.SIGKILL)
 room = lambda size: resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))

@@ -15,7 +15,7 @@ from tt_policy_nodes.demo.world import NAMESPACE
 from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.messages.codec import SECOND, make, nanoseconds, stamp
 from tt_policy_nodes.replay import Replayer, replay
-from tt_policy_nodes.replay.recorder import BagWriter
+from tt_policy_nodes.replay.bag_writer import BagWriter
 
 CHUNKS = f"{NAMESPACE}/groot_policy/action_chunk"
 PLANS = f"{NAMESPACE}/diffusion_planner_node/output/trajectory"

@@ -261,8 +261,8 @@ def small_arguments(**changes):
 
 
 def small_weights(arguments, seed=0):
-    from tt_policy_nodes.planner.checkpoint import tensor_shapes
     from tt_policy_nodes.planner.config import parse_config
+    from tt_policy_nodes.planner.state_dict import tensor_shapes
 
     random = np.random.default_rng(seed)
     return {

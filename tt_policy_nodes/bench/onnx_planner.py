@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tt_policy_nodes.errors import CheckpointError, ConfigError
+from tt_policy_nodes.planner.checkpoint import SPLIT_GRAPHS, find_arguments
 from tt_policy_nodes.planner.config import read_config
 from tt_policy_nodes.planner.solver import schedule
 
@@ -23,10 +24,10 @@ class OnnxPlanner:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.force_spinning_stop", "1")  # or its idle threads slow the other down
-        paths = [folder / f"diffusion_planner_{part}.onnx" for part in ("encoder", "decoder", "turn_indicator")]
+        paths = [folder / name for name in SPLIT_GRAPHS]
         if missing := [path for path in paths if not path.exists()]:
             raise CheckpointError(f"{missing[0]} is missing. --onnx takes the folder of the three split graphs.")
-        self._config = read_config(folder / "diffusion_planner.param.json")
+        self._config = read_config(find_arguments(folder))
         self._sessions = [onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]) for path in paths]
         self.version = onnxruntime.__version__
 

@@ -87,10 +87,8 @@ def made_up_scene(config: PlannerConfig, counts: Bucket) -> dict[str, np.ndarray
         lay_out(name, count, 1.5, [1.5, 0, 0, 1.75, 0, -1.75, 0, 0, 0, 0, 1])
         scene[f"{name}_speed_limit"][:count], scene[f"{name}_has_speed_limit"][:count] = 13.9, True
     scene["static_objects"][: counts.static_objects] = [20, 5, 1, 0, 1, 1, 1, 0, 0, 0]
-    scene["ego_agent_past"][:, 0], scene["ego_agent_past"][:, 2] = (
-        8 * STEP_SECONDS * np.arange(1 - config.time_len, 1),
-        1,
-    )
+    scene["ego_agent_past"][:, 0] = 8 * STEP_SECONDS * np.arange(1 - config.time_len, 1)
+    scene["ego_agent_past"][:, 2] = 1
     scene["ego_current_state"][[2, 4]] = 1, 8
     scene["goal_pose"][:], scene["ego_shape"][:], scene["turn_indicators"][:] = (80, 0, 1, 0), (2.8, 4.9, 1.9), 1
     return {name: values[None] for name, values in scene.items()}

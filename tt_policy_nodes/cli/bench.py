@@ -12,7 +12,7 @@ from tt_policy_nodes.bench.text import report_lines
 from tt_policy_nodes.bench.workloads import SCENES, Workload, groot_workload, planner_workloads
 from tt_policy_nodes.device.manager import PRECISIONS, DeviceManager
 from tt_policy_nodes.errors import ConfigError, choices
-from tt_policy_nodes.files import written_whole
+from tt_policy_nodes.files import write_text
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -73,9 +73,5 @@ def run(args: argparse.Namespace) -> int:
         report = measure(device, load, args.runs, args.onnx, check=not args.no_check)
     print(*report_lines(report), sep="\n")
     if args.json:
-        try:
-            with written_whole(args.json) as partial:
-                partial.write_text(json.dumps(report, indent=1) + "\n")
-        except OSError as error:
-            raise ConfigError(f"{args.json} cannot be written: {error.strerror}.") from error
+        write_text(args.json, json.dumps(report, indent=1) + "\n")
     return 0

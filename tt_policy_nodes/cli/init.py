@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
+from tt_policy_nodes.cli.robot_template import described, open_data_config, robot_file
 from tt_policy_nodes.errors import CheckpointError, ConfigError
-from tt_policy_nodes.files import written_whole
+from tt_policy_nodes.files import write_text
 from tt_policy_nodes.groot.description import Description
-from tt_policy_nodes.groot.embodiment import ActionKey, Embodiment, StateKey
 from tt_policy_nodes.groot.metadata import MetadataFile
 from tt_policy_nodes.groot.tokenizer import find_tokenizer
 
@@ -40,21 +39,17 @@ def run(args: argparse.Namespace) -> int:
         # Even a single one that fits may not be the one of training, so it is shown but left for the user to confirm.
         fitting = description.robots.fitting_data_configs(tag)
         embodiment = description.robots.embodiment(tag, fitting[0] if fitting else description.robots.all_keys(tag))
-        lines = _robot_file(embodiment, _open_data_config(embodiment, fitting))
+        lines = robot_file(embodiment, open_data_config(embodiment, fitting))
     else:
         embodiment = description.embodiment(tag, data_config)
-        lines = _robot_file(embodiment, [f"data_config: {data_config}"] if data_config else [])
+        lines = robot_file(embodiment, [f"data_config: {data_config}"] if data_config else [])
 
     if output.exists():
         raise ConfigError(f"{output} exists and was left as it is. Name another file with -o.")
     tokenizer = find_tokenizer(args.tokenizer, description.folder, description.config)
-    try:
-        if description.config.uses_qwen_tokenizer:
-            print(f"\nStored the tokenizer in {tokenizer.store()}.")
-        with written_whole(output) as partial:
-            partial.write_text("\n".join(lines) + "\n", "utf-8")
-    except OSError as error:
-        raise ConfigError(f"{error.filename or output} cannot be written: {error.strerror}.") from error
+    if description.config.uses_qwen_tokenizer:
+        print(f"\nStored the tokenizer in {tokenizer.store()}.")
+    write_text(output, "\n".join(lines) + "\n")
     print(f"Wrote {output} for '{tag}'. Fill in its empty keys, and check it with `tt-policy doctor`.")
     return 0
 
@@ -73,60 +68,4 @@ def _listing(description: Description, tag: str) -> Iterator[str]:
     yield f"  cameras: {', '.join(embodiment.cameras)}"
     for kind, keys in (("state", embodiment.state), ("action", embodiment.actions)):
         for name, key in keys.items():
-            yield f"  {kind} {name}: {_described(key)}"
-
-
-def _described(key: StateKey) -> str:
-    ranges = ", ".join(f"{low:.4g}..{high:.4g}" for low, high in zip(key.low, key.high, strict=True))
-    pose = f", a pose as {key.pose_format}" if isinstance(key, ActionKey) and key.pose_format else ""
-    return f"{key.width} value(s){pose}, in training {ranges}"
-
-
-def _name(text: str) -> str:
-    """Quoted where YAML would read it as something else."""
-    plain = text.isidentifier() and text.lower() not in ("yes", "no", "on", "off", "true", "false", "null")
-    return text if plain else json.dumps(text)
-
-
-def _open_data_config(embodiment: Embodiment, fitting: list[str]) -> Iterator[str]:
-    yield "# N1.5 does not record the keys, their order or their normalisation. Give those of training."
-    yield f"data_config:  # a stock name (these fit: {', '.join(fitting) or 'none'}), or your own:"
-    yield f"#  cameras: [{', '.join(map(_name, embodiment.cameras))}]"
-    for kind, keys in (("state", embodiment.state), ("actions", embodiment.actions)):
-        yield f"#  {kind}: {{{', '.join(f'{_name(name)}: min_max' for name in keys)}}}"
-
-
-def _robot_file(embodiment: Embodiment, data_config: Iterable[str]) -> list[str]:
-    """What cannot be known is left empty, which the robot file's reader refuses: a guess could move a machine."""
-    lines = [
-        "# Fill in every empty key. docs/robot.md of tt_policy_nodes explains these and the optional ones.",
-        "version: 1",
-        f"embodiment: {_name(embodiment.tag)}",
-        "fps:  # of the training data, which the checkpoint does not record",
-        *data_config,
-        "",
-        "cameras:",
-    ]
-    for name in embodiment.cameras:
-        size = f" {list(embodiment.camera_sizes[name])}" if name in embodiment.camera_sizes else ""
-        lines += [f"  {_name(name)}:", "    topic:  # Image or CompressedImage", f"    size:{size}  # [width, height]"]
-    lines += ["", "state:"]
-    poses = {key.reference: key.pose_format for key in embodiment.actions.values() if key.pose_format}
-    for name, key in embodiment.state.items():
-        lines.append(f"  {_name(name)}:  # {_described(key)}")
-        if name in poses:
-            lines += ["    topic:  # PoseStamped", f"    pose: {poses[name]}  # DROID's data needs xyz_rot6d_droid"]
-        else:
-            lines += [
-                "    topic: /joint_states",
-                f"    joints:  # {key.width} name(s), in the order of the training data",
-                "    unit:  # of the training data: radians or degrees; or give scale and offset instead",
-            ]
-    lines += ["", "# A key without a topic of its own is only published in ~/action_chunk.", "actions:"]
-    for name, action in embodiment.actions.items():
-        lines.append(f"  {_name(name)}:  # {_described(action)}")
-        if action.pose_format:
-            lines.append("    # pose_topic:")
-        else:
-            lines.append("    # trajectory_topic:  # or command_topic, twist_topic, gripper_action")
-    return lines
+            yield f"  {kind} {name}: {described(key)}"

@@ -44,9 +44,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from tqdm.contrib.logging import logging_redirect_tqdm
 
+    from tt_policy_nodes.files import write_text
     from tt_policy_nodes.replay import Replayer
-    from tt_policy_nodes.replay.recorder import require_new
-    from tt_policy_nodes.replay.report import Report, write_text
+    from tt_policy_nodes.replay.bag_writer import require_new
+    from tt_policy_nodes.replay.report import Report
     from tt_policy_nodes.replay.result import as_json, as_junit
 
     if not (args.output or args.expect or args.expect_motion or args.report or args.json or args.junit):

@@ -149,9 +149,8 @@ class State(Input, Units):
 class Action(Units):
     """One action key: what its columns are, where they go, and their limits in ROS units."""
 
-    kind: Annotated[Kind, _one_of(*get_args(Kind))] | None = (
-        None  # if absent: what `joints`, `pose`, `twist` or the state key of the same name imply
-    )
+    # If absent, what `joints`, `pose`, `twist` or the state key of the same name imply.
+    kind: Annotated[Kind, _one_of(*get_args(Kind))] | None = None
     joints: Names | None = None
     pose: Pose | None = None
     twist: Annotated[OneOrMore[Annotated[str, _one_of(*TWIST_COLUMNS)]], AfterValidator(_distinct)] | None = None

@@ -13,21 +13,16 @@ from ruamel.yaml import YAML, YAMLError
 
 from tt_policy_nodes.control.robot import VERSION, Robot
 from tt_policy_nodes.errors import ConfigError
+from tt_policy_nodes.files import read_at_most
 
-MAX_BYTES = 256 * 1024
+MAX_KIBIBYTES = 256
 
 
 def load_robot(file: str | os.PathLike[str]) -> Robot:
     if not str(file):
         raise ConfigError("No robot file is named. Set 'robot' to its path; `tt-policy init` writes one to fill in.")
     path = Path(file).expanduser()
-    try:
-        with path.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"The robot file {path} cannot be read: {error.strerror}.") from error
-    if len(data) > MAX_BYTES:
-        raise ConfigError(f"{path} is larger than a robot file may be ({MAX_BYTES // 1024} KiB).")
+    data = read_at_most(path, "robot file", MAX_KIBIBYTES)
     try:
         content = YAML(typ="safe", pure=True).load(data)  # YAML 1.2: a joint may be called `no`, and 1e-3 is a number
     except (YAMLError, ValueError, TypeError, RecursionError) as error:

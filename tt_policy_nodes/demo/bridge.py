@@ -11,7 +11,7 @@ from tt_policy_nodes.messages.codec import make, stamp
 from tt_policy_nodes.nodes.host import Publisher, Qos, Subscription
 from tt_policy_nodes.nodes.lockstep import Lockstep, LockstepHost
 from tt_policy_nodes.nodes.parameters import Parameters
-from tt_policy_nodes.replay.recorder import BagWriter
+from tt_policy_nodes.replay.bag_writer import BagWriter
 from tt_policy_nodes.ros.peer import Peer
 
 

@@ -21,7 +21,7 @@ from tt_policy_nodes.messages.codec import SECOND, Message
 from tt_policy_nodes.nodes.assembly import node_class
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE
 from tt_policy_nodes.nodes.host import Qos
-from tt_policy_nodes.replay.recorder import BagWriter
+from tt_policy_nodes.replay.bag_writer import BagWriter
 from tt_policy_nodes.ros.peer import joined
 
 _START_PATIENCE = 1800  # seconds; a card compiles its kernels the first time

@@ -28,9 +28,7 @@ class LanguageLayer:
         self.input_layernorm = rms_norm(ops, weights.tensor("input_layernorm.weight", width), text)
         qkv = torch.cat([attention.tensor(f"{name}.weight", count * size, width) for name, count in counts.items()])
         self.qkv_proj = ops.make_linear(qkv, None, HALF)
-        self.q_norm = rms_norm(
-            ops, attention.tensor("q_norm.weight", size) * size**-0.5, text
-        )  # with the softmax scale
+        self.q_norm = rms_norm(ops, attention.tensor("q_norm.weight", size) * size**-0.5, text)  # the softmax scale
         self.k_norm = rms_norm(ops, attention.tensor("k_norm.weight", size), text)
         self.o_proj = ops.make_linear(attention.tensor("o_proj.weight", width, heads.count * size), None, HALF)
         self.post_attention_layernorm = rms_norm(ops, weights.tensor("post_attention_layernorm.weight", width), text)
@@ -41,9 +39,8 @@ class LanguageLayer:
     def __call__(self, stream: Stream, mask: Tensor, rotation: tuple[Tensor, Tensor]) -> None:
         ops = self._ops
         qkv = ops.linear(stream.normed(self.input_layernorm), self.qkv_proj)
-        stream.add(
-            ops.linear(ops.attention(qkv, self.heads, 1, mask, rotation, (self.q_norm, self.k_norm)), self.o_proj)
-        )
+        mixed = ops.attention(qkv, self.heads, 1, mask, rotation, (self.q_norm, self.k_norm))
+        stream.add(ops.linear(mixed, self.o_proj))
         y = stream.normed(self.post_attention_layernorm)
         stream.add(
             ops.linear(

@@ -37,13 +37,9 @@ class GrootModel:
             self.tower = tower(ops, weights / prefix, config)
             progress.update(vision_layers)
             table = f"{language.prefix}embed_tokens.weight"
-            if (
-                table not in tensors and f"{prefix}.{output_head}.weight" in tensors
-            ):  # they are tied, and one may be left out
-                table = f"{prefix}.{output_head}.weight"
-            self.embed_tokens = tensors.read(
-                table, (text.vocab_size, text.hidden_size), widen=False
-            )  # stays on the host
+            if table not in tensors and (tied := f"{prefix}.{output_head}.weight") in tensors:
+                table = tied  # either may be left out
+            self.embed_tokens = tensors.read(table, (text.vocab_size, text.hidden_size), widen=False)  # on the host
             self.layers = []
             for index in range(config.select_layer):
                 self.layers.append(LanguageLayer(ops, language / "layers" / index, text))

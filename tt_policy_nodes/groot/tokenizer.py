@@ -11,7 +11,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from tt_policy_nodes.errors import CheckpointError
-from tt_policy_nodes.files import cache_folder, model_folder, read_json, written_whole
+from tt_policy_nodes.files import cache_folder, model_folder, read_json, write_text
 from tt_policy_nodes.groot.config import GrootConfig
 
 HUB_NAME = "Qwen/Qwen3-1.7B"  # not gated
@@ -53,8 +53,7 @@ class TextTokenizer:
 
     def store(self) -> Path:
         """Keep a copy where `find_tokenizer` looks before it asks the hub."""
-        with written_whole(_stored_folder() / "tokenizer.json") as partial:
-            partial.write_text(tokenizer_json(*_vocabulary_and_merges(self.folder)))
+        write_text(_stored_folder() / "tokenizer.json", tokenizer_json(*_vocabulary_and_merges(self.folder)))
         return _stored_folder()
 
 

@@ -106,9 +106,8 @@ class QwenTower(Tower):
 
         def parts(merger: Weights, norm_width: int) -> tuple[Norm, Mlp]:
             fc1, fc2 = merger.linear("linear_fc1", 4 * width, 4 * width), merger.linear("linear_fc2", tokens, 4 * width)
-            return ops.make_norm(*merger.norm("norm", norm_width), QWEN_VISION.epsilon, HALF), Mlp(
-                ops, fc1, "gelu", fc2, HALF
-            )
+            norm = ops.make_norm(*merger.norm("norm", norm_width), QWEN_VISION.epsilon, HALF)
+            return norm, Mlp(ops, fc1, "gelu", fc2, HALF)
 
         norm, mlp = parts(own / "merger", width)
         self.projector = Projector(ops, norm, 4, None, mlp)

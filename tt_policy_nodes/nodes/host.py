@@ -6,8 +6,6 @@ to `infer` runs elsewhere. An exception that leaves a callback ends the node, un
 
 from __future__ import annotations
 
-import logging
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -19,6 +17,7 @@ from rosbags.typesys.store import Typestore
 from tt_policy_nodes.errors import DeviceError, InputError, PolicyNodesError
 from tt_policy_nodes.messages.codec import SECOND, Encoded, Message, encode, type_of
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE, Level, diagnostic
+from tt_policy_nodes.nodes.log import Log
 from tt_policy_nodes.nodes.parameters import Parameter, Parameters
 
 T = TypeVar("T")
@@ -85,33 +84,6 @@ class Node(Protocol):
 
     def close(self) -> None:
         """The last call, on a failure too. Publishers still work, so a robot can be told to hold."""
-
-
-class Log:
-    """With `every`, a line is written at most once in so many seconds; `key` groups lines whose text varies."""
-
-    def __init__(self, write: Callable[[int, str], None], now: Callable[[], int]) -> None:
-        self._write, self._now = write, now
-        self._written: dict[str, int] = {}
-
-    def info(self, text: str, every: float = 0.0, key: str = "") -> None:
-        self._log(logging.INFO, text, every, key)
-
-    def warning(self, text: str, every: float = 0.0, key: str = "") -> None:
-        self._log(logging.WARNING, text, every, key)
-
-    def error(self, text: str, every: float = 0.0, key: str = "") -> None:
-        self._log(logging.ERROR, text, every, key)
-
-    def _log(self, level: int, text: str, every: float, key: str) -> None:
-        if every:
-            now, key = self._now(), key or text
-            if 0 <= now - self._written.get(key, -math.inf) < every * SECOND:
-                return
-            if len(self._written) > 1000:
-                self._written.clear()
-            self._written[key] = now
-        self._write(level, text)
 
 
 class Host(ABC):
@@ -188,6 +160,12 @@ class Host(ABC):
         """Publish the status `<node name>: <task>`."""
         self._diagnostics.publish(diagnostic(self.now(), self.name, task, level, text, values or {}))
 
+    def drop(self, subscription: Subscription, error: InputError) -> None:
+        """Count a message that is of no use. A node calls this for one whose damage shows only after its callback."""
+        subscription.dropped += 1
+        subscription.last_error = str(error)
+        self.log.warning(f"Dropped a message on {subscription.topic}: {error}", 5.0, subscription.topic)
+
     def fail(self, error: BaseException) -> None:
         """Publish an ERROR diagnostic. After this callback the node is closed, and a DeviceError ends the process."""
         if self.failure is None:
@@ -227,9 +205,7 @@ class Host(ABC):
                 message = Encoded(data, subscription.type, store)
                 subscription.callback(message if subscription.lazy else message.decode())
             except InputError as error:
-                subscription.dropped += 1
-                subscription.last_error = str(error)
-                self.log.warning(f"Dropped a message on {subscription.topic}: {error}", 5.0, subscription.topic)
+                self.drop(subscription, error)
 
         self.dispatch(take)
 

@@ -14,9 +14,9 @@ from torch.nn.functional import gelu, silu
 
 from tt_policy_nodes.backends.layers import Affine, CrossAttention, Mlp, SelfAttention, Stream, Weights, padded
 from tt_policy_nodes.backends.ops import Norm, Ops, Tensor
-from tt_policy_nodes.planner.checkpoint import PROJECTION_WIDTH
 from tt_policy_nodes.planner.config import PlannerConfig
 from tt_policy_nodes.planner.encoder import EPSILON, SINGLE, SPLIT, attention_layers, layer_norm, mlp_layers
+from tt_policy_nodes.planner.state_dict import PROJECTION_WIDTH
 
 TURN_CLASSES = 5
 

@@ -7,9 +7,9 @@ from torch.nn.functional import gelu
 
 from tt_policy_nodes.backends.layers import Affine, CrossAttention, Mlp, Stream, Weights, padded
 from tt_policy_nodes.backends.ops import Norm, Ops, Precision, Tensor
-from tt_policy_nodes.planner.checkpoint import MIXER_CHANNELS, MIXER_TOKENS
 from tt_policy_nodes.planner.config import PlannerConfig
 from tt_policy_nodes.planner.inputs import CLASSES, HISTORY_ROWS
+from tt_policy_nodes.planner.state_dict import MIXER_CHANNELS, MIXER_TOKENS
 
 EPSILON = 1e-5
 SINGLE, SPLIT = Precision.SINGLE, Precision.SPLIT

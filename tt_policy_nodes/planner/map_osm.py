@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.parsers import expat
@@ -13,8 +12,8 @@ import numpy as np
 
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.planner.lanelets import LARGEST_MAP, Lanelet, LaneletMap, Line
+from tt_policy_nodes.planner.mgrs import require_mgrs, to_mgrs
 
-_MGRS_SQUARE = 100_000.0  # m
 _AGREEMENT = 0.1  # m, between a node's local coordinates and its projected ones
 
 
@@ -114,7 +113,7 @@ def _positions(nodes: dict[int, _Element], projector_info: Path) -> dict[int, li
     points[:, 2] = np.nan_to_num(points[:, 2])
     lacking = np.isnan(points).any(axis=1)
     if lacking.any():
-        _require_mgrs(projector_info)
+        require_mgrs(projector_info)
         angles = np.array(
             [[_number(i, key, node.attributes.get(key, "")) for key in ("lat", "lon")] for i, node in nodes.items()]
         )
@@ -122,7 +121,7 @@ def _positions(nodes: dict[int, _Element], projector_info: Path) -> dict[int, li
         if (lacking & ~placed).any():
             node_id = list(nodes)[np.argmax(lacking & ~placed)]
             raise InputError(f"node {node_id} has neither local_x and local_y nor a lat and lon within MGRS")
-        projected = _mgrs(angles[placed])
+        projected = to_mgrs(angles[placed])
         if (np.abs(projected - points[placed, :2]) > _AGREEMENT).any():
             raise InputError(
                 f"node {list(nodes)[np.argmax(lacking)]} has no local_x and local_y, and those of other nodes "
@@ -130,36 +129,6 @@ def _positions(nodes: dict[int, _Element], projector_info: Path) -> dict[int, li
             )
         points[lacking, :2] = projected[lacking[placed]]
     return dict(zip(nodes, points.tolist(), strict=True))
-
-
-def _require_mgrs(projector_info: Path) -> None:
-    text = projector_info.read_text(errors="replace") if projector_info.is_file() else ""
-    named = re.search(r"""^\W*?projector_type:\s*["']?(\w+)""", re.sub(r"#.*", "", text), re.MULTILINE)
-    if named and named[1] != "MGRS":
-        raise InputError(
-            f"it needs the {named[1]} projection, as {projector_info.name} says, and a file is only read in local "
-            "coordinates or MGRS. Take the map from Autoware's map loader instead"
-        )
-
-
-def _mgrs(angles: np.ndarray) -> np.ndarray:
-    """Metres east and north within the 100 km square, from latitudes and longitudes [N, 2]."""
-    from pyproj import Proj  # slow to import, and most maps have local coordinates
-
-    latitude, longitude = angles[0]
-    utm = Proj(proj="utm", zone=_utm_zone(latitude, longitude), south=bool(latitude < 0), ellps="WGS84")
-    metres = np.column_stack(utm(angles[:, 1].tolist(), angles[:, 0].tolist()))
-    if not np.isfinite(metres).all() or np.ptp(metres // _MGRS_SQUARE, axis=0).any():
-        raise InputError("its nodes lie in more than one 100 km square of MGRS. Give them local_x and local_y")
-    return metres % _MGRS_SQUARE
-
-
-def _utm_zone(latitude: float, longitude: float) -> int:
-    if 56 <= latitude < 64 and 3 <= longitude < 6:  # the west of Norway
-        return 32
-    if latitude >= 72 and 0 <= longitude < 42:  # Svalbard
-        return 31 + 2 * int((longitude + 3) // 12)
-    return int((longitude + 180) // 6) % 60 + 1
 
 
 def _assemble(document: _Document, points: dict[int, list[float]]) -> LaneletMap:

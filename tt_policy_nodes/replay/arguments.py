@@ -13,11 +13,12 @@ from typing import Any
 import yaml
 
 from tt_policy_nodes.errors import ConfigError, choices
+from tt_policy_nodes.files import read_at_most
 from tt_policy_nodes.nodes.assembly import KINDS, node_class
 from tt_policy_nodes.nodes.host import Node
 from tt_policy_nodes.nodes.names import checked_name
 
-_MAX_BYTES = 2**20
+_MAX_KIBIBYTES = 1024
 _TRUE = ("y", "Y", "yes", "Yes", "YES", "true", "True", "TRUE", "on", "On", "ON")
 _FALSE = ("n", "N", "no", "No", "NO", "false", "False", "FALSE", "off", "Off", "OFF")
 _RULE = re.compile(r"((?P<node>\w+):(?!=))?(?P<name>[^:]+):=(?P<value>.*)", re.DOTALL)
@@ -104,13 +105,7 @@ def _parse(arguments: Sequence[str]) -> tuple[list[Section], list[Rule]]:
 
 
 def _read_file(path: Path) -> list[Section]:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"The parameter file {path} cannot be read: {error.strerror}.") from error
-    if len(content) > _MAX_BYTES:
-        raise ConfigError(f"{path} is larger than a parameter file may be (1 MiB).")
+    content = read_at_most(path, "parameter file", _MAX_KIBIBYTES)
     sections: list[Section] = []
     for keys, value in _leaves(_document(content, str(path)), ()):
         if "ros__parameters" not in keys[1:-1]:

@@ -20,7 +20,9 @@ from rosbags.typesys.store import Typestore
 from tt_policy_nodes.errors import InputError, PolicyNodesError
 from tt_policy_nodes.messages.codec import Encoded, decode
 from tt_policy_nodes.messages.definitions import typestore
-from tt_policy_nodes.replay.storage import McapFile, SqliteFile, Topic
+from tt_policy_nodes.replay.mcap_file import McapFile
+from tt_policy_nodes.replay.sqlite_file import SqliteFile
+from tt_policy_nodes.replay.storage import Topic
 
 FOR_EVER = 2**63 - 1
 _STORAGES: dict[str, type[McapFile | SqliteFile]] = {".mcap": McapFile, ".db3": SqliteFile}

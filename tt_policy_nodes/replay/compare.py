@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
+from tt_policy_nodes.errors import ConfigError, choices
 from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.replay.bag import Bag
 from tt_policy_nodes.replay.result import Check
@@ -156,3 +157,16 @@ def _judge(signal: Signal, check: Check, pairs: Sequence[Pair], start: int, hori
     if not compared:
         return replace(check, problem="Nothing to compare: no output falls in the time of what is expected.")
     return replace(check, compared=compared, rms=math.sqrt(squares / count))
+
+
+def tolerances_for(given: float | Mapping[str, float] | None, signals: Sequence[Signal]) -> dict[str, float]:
+    """A number alone, or the name `*`, stands for all that are not named."""
+    named = dict(given) if isinstance(given, Mapping) else {} if given is None else {"*": given}
+    defaults = {each.setting: each.tolerance for each in signals}
+    for name, value in named.items():
+        if name != "*" and name not in defaults:
+            raise ConfigError(f"There is a tolerance for '{name}', which is no output. {choices(name, defaults)}")
+        if not value >= 0:
+            raise ConfigError(f"The tolerance for '{name}' must be 0 or more, not {value}.")
+    # What must be exact is not loosened along with the rest.
+    return {name: named.get(name, named.get("*", default) if default else 0.0) for name, default in defaults.items()}

@@ -5,17 +5,16 @@ from __future__ import annotations
 import logging
 import math
 import os
-import signal
 import tempfile
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError, choices
+from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError
 from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.nodes.assembly import device_for, parameter_names
 from tt_policy_nodes.nodes.host import Host
@@ -27,10 +26,11 @@ from tt_policy_nodes.planner import DiffusionPlanner
 from tt_policy_nodes.replay import compare
 from tt_policy_nodes.replay.arguments import NodeSetup, node_setups
 from tt_policy_nodes.replay.bag import FOR_EVER, Bag
+from tt_policy_nodes.replay.bag_writer import BagWriter, require_new, signals_held
 from tt_policy_nodes.replay.playback import clock_at, play
-from tt_policy_nodes.replay.recorder import BagWriter, Recorder, require_new
+from tt_policy_nodes.replay.recorder import Recorder
 from tt_policy_nodes.replay.result import Check, Result
-from tt_policy_nodes.replay.signals import Signal, signals_of
+from tt_policy_nodes.replay.signals import signals_of
 
 if TYPE_CHECKING:
     from tt_policy_nodes.groot import GrootPolicy
@@ -72,7 +72,7 @@ class Replayer:
                 host: signals_of(self._node(setup, host), host)
                 for setup, host in zip(self._setups, self._hosts, strict=True)
             }
-            self._tolerances = _tolerances(tolerances, [each for listed in self._signals.values() for each in listed])
+            self._tolerances = compare.tolerances_for(tolerances, list(chain(*self._signals.values())))
             self._device.start()
             self._cleanup = cleanup.pop_all()
 
@@ -163,7 +163,7 @@ class Replayer:
         length = (min(stop, bag.end) - start) / SECOND
         layout = "{desc} {percentage:3.0f}% |{bar}| {n:.1f} of {total:.1f} s, {remaining} left"
         with ExitStack() as cleanup:
-            stop_if_asked = cleanup.enter_context(_signals_held())
+            stop_if_asked = cleanup.enter_context(signals_held())
             writer = cleanup.enter_context(closing(BagWriter(output)))
             world = Recorder(writer, clock_at(bag, start), self._latency)
             bar = cleanup.enter_context(
@@ -235,19 +235,6 @@ class _Unheard(Lockstep):
         """Each bag's own nodes say the same again."""
 
 
-def _tolerances(given: float | Mapping[str, float] | None, signals: Sequence[Signal]) -> dict[str, float]:
-    """A number alone, or the name `*`, stands for all that are not named."""
-    named = dict(given) if isinstance(given, Mapping) else {} if given is None else {"*": given}
-    defaults = {each.setting: each.tolerance for each in signals}
-    for name, value in named.items():
-        if name != "*" and name not in defaults:
-            raise ConfigError(f"There is a tolerance for '{name}', which is no output. {choices(name, defaults)}")
-        if not value >= 0:
-            raise ConfigError(f"The tolerance for '{name}' must be 0 or more, not {value}.")
-    # What must be exact is not loosened along with the rest.
-    return {name: named.get(name, named.get("*", default) if default else 0.0) for name, default in defaults.items()}
-
-
 def _topics(hosts: Sequence[Host], bag: Bag) -> str:
     lines = ["Wanted (a description, an instruction and traffic signals are optional):"]
     for each in (subscription for host in hosts for subscription in host.subscriptions):
@@ -257,22 +244,3 @@ def _topics(hosts: Sequence[Host], bag: Bag) -> str:
             state += f"; try --ros-args -r {each.topic}:={fitting[0]}"
         lines.append(f"  {each.topic} ({each.type}): {state}")
     return "\n".join([*lines, "Found:", bag.listing()])
-
-
-@contextmanager
-def _signals_held() -> Iterator[Callable[[], None]]:
-    """SIGINT and SIGTERM take effect only where the given function is called, so they never tear the output bag."""
-    received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    earlier = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
-
-    def stop_if_asked() -> None:
-        if received:
-            raise KeyboardInterrupt
-
-    try:
-        yield stop_if_asked
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
-    stop_if_asked()

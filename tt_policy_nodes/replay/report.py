@@ -11,8 +11,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from tt_policy_nodes.errors import ConfigError, InputError
-from tt_policy_nodes.files import written_whole
+from tt_policy_nodes.errors import InputError
+from tt_policy_nodes.files import write_text
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import SECOND, nanoseconds
 from tt_policy_nodes.messages.images import IMAGE, to_rgb
@@ -93,14 +93,6 @@ class Report:
         write_text(
             self._path, "\n".join([_HEAD, _table(("", "bag"), links) if len(links) > 1 else "", *self._sections])
         )
-
-
-def write_text(path: Path, text: str) -> None:
-    try:
-        with written_whole(path) as partial:
-            partial.write_text(text, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise ConfigError(f"{path} cannot be written: {error.strerror}.") from error
 
 
 class _Figures:

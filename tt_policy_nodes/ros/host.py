@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,6 +21,7 @@ from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.nodes.host import ActionClient, Endpoint, Host, Publisher, Qos, Subscription
 from tt_policy_nodes.nodes.names import checked_name
 from tt_policy_nodes.nodes.parameters import Parameter, Parameters
+from tt_policy_nodes.ros.log import write_log
 from tt_policy_nodes.ros.matching import MatchingSubscription
 from tt_policy_nodes.ros.parameters import given_values, serve
 from tt_policy_nodes.ros.spinner import Spinner
@@ -131,16 +131,6 @@ class LiveHost(Host):
 
     def _write_log(self, level: int, text: str) -> None:
         write_log(self.node.get_logger(), level, text)
-
-
-def write_log(logger: Any, level: int, text: str) -> None:
-    # rclpy ties a severity to each line of code that logs.
-    if level >= logging.ERROR:
-        logger.error(text)
-    elif level >= logging.WARNING:
-        logger.warning(text)
-    else:
-        logger.info(text)
 
 
 class _LiveActionClient:

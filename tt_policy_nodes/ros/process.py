@@ -4,33 +4,29 @@ from __future__ import annotations
 
 import atexit
 import gc
-import logging
 import os
-import signal
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
-
-from rclpy.logging import get_logger
 
 from tt_policy_nodes.errors import ConfigError, DeviceError, PolicyNodesError
 from tt_policy_nodes.nodes.assembly import device_for, parameter_names
 from tt_policy_nodes.nodes.host import Node
 from tt_policy_nodes.ros.context import ros_context
-from tt_policy_nodes.ros.host import LiveHost, write_log
+from tt_policy_nodes.ros.host import LiveHost
+from tt_policy_nodes.ros.log import log_through_ros
 from tt_policy_nodes.ros.run_mark import RunMark
+from tt_policy_nodes.ros.signals import stopped_by_signals
 from tt_policy_nodes.ros.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from tt_policy_nodes.device import DeviceManager
 
 _WATCHDOG_MARGIN = 5.0  # seconds beyond device_timeout, so that the orderly way out comes first
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_PATIENCE = 10.0  # seconds of closing, after which one more signal ends the process as it is
 
 
 def run_nodes(classes: Sequence[type[Node]], ros_arguments: Sequence[str]) -> None:
@@ -39,9 +35,9 @@ def run_nodes(classes: Sequence[type[Node]], ros_arguments: Sequence[str]) -> No
     sys.setswitchinterval(0.001)
     hosts: list[LiveHost] = []
     marks: list[RunMark] = []
-    with _stopped_by_signals() as stop, ExitStack() as cleanup:
+    with stopped_by_signals() as stop, ExitStack() as cleanup:
         try:
-            _log_through_ros()
+            log_through_ros()
             context = cleanup.enter_context(ros_context(ros_arguments))
             for node in classes:
                 hosts.append(LiveHost(context, node.NAME, node.PARAMETERS, parameter_names(classes)))
@@ -145,41 +141,3 @@ def _outlast(host: LiveHost, stop: threading.Event) -> None:
         if time.monotonic() - told > 1.0:
             told = time.monotonic()
             host.tell_failure()
-
-
-@contextmanager
-def _stopped_by_signals() -> Iterator[threading.Event]:
-    """The first signal interrupts the block, unless it is already stopping. A second does no harm."""
-    stop = threading.Event()
-    first: float | None = None
-
-    def on_signal(number: int, _: object) -> None:
-        nonlocal first
-        if first is None:
-            first = time.monotonic()
-            if not stop.is_set():
-                raise KeyboardInterrupt
-        elif time.monotonic() - first > _PATIENCE:
-            os.write(2, b"Ended before the device was closed. The card may need `tt-smi -r`.\n")
-            os._exit(128 + number)
-
-    for number in _SIGNALS:
-        signal.signal(number, on_signal)
-    try:
-        with suppress(KeyboardInterrupt):
-            yield stop
-    finally:
-        for number in _SIGNALS:
-            signal.signal(number, signal.SIG_IGN)  # the interpreter drops Python's handlers as it exits
-
-
-class _RosLogHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        write_log(get_logger("tt_policy_nodes"), record.levelno, record.getMessage())
-
-
-def _log_through_ros() -> None:
-    logger = logging.getLogger("tt_policy_nodes")
-    logger.handlers = [_RosLogHandler()]
-    logger.setLevel(logging.INFO)
-    logger.propagate = False

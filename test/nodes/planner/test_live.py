@@ -10,7 +10,7 @@ from support.paths import shared
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.nodes.host import Qos
-from tt_policy_nodes.nodes.planner import inputs
+from tt_policy_nodes.nodes.planner import readers
 from tt_policy_nodes.planner import DiffusionPlanner
 from tt_policy_nodes.planner.map_osm import read_osm
 from tt_policy_nodes.planner.road import Road
@@ -143,17 +143,17 @@ def test_queue_depths_are_autowares(tmp_path):
 
 def planned_in_python(model, map_path, messages):
     """The trajectory for an instant that has lasted as long as the histories."""
-    stamp, pose, (vx, vy, yaw_rate) = inputs.read_odometry(messages["odometry"])
-    ego = Ego(stamp, pose, (vx, vy), inputs.read_acceleration(messages["acceleration"]), yaw_rate)
+    stamp, pose, (vx, vy, yaw_rate) = readers.read_odometry(messages["odometry"])
+    ego = Ego(stamp, pose, (vx, vy), readers.read_acceleration(messages["acceleration"]), yaw_rate)
     scenes = SceneBuilder(Vehicle())
     for _ in range(31):
-        scenes.record(ego, inputs.read_objects(messages["tracked_objects"], inputs.ObjectFilter()).objects)
+        scenes.record(ego, readers.read_objects(messages["tracked_objects"], readers.ObjectFilter()).objects)
     groups = messages["traffic_signals"].traffic_light_groups
-    lights = {group.traffic_light_group_id: inputs.read_lamps(group) for group in groups}
+    lights = {group.traffic_light_group_id: readers.read_lamps(group) for group in groups}
     with DeviceManager("torch") as device:
         planner = DiffusionPlanner.load(model, device)
         device.start()
-        scene = scenes.build(planner.config, Road(read_osm(map_path)), inputs.read_route(messages["route"]), lights)
+        scene = scenes.build(planner.config, Road(read_osm(map_path)), readers.read_route(messages["route"]), lights)
         prediction = planner.plan(scene.tensors).prediction
     return ego_trajectory(prediction[0], scene.frame, stop_below=0.3 if vx > 0 else None)
 

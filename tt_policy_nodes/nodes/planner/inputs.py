@@ -1,59 +1,28 @@
-"""The node's subscriptions, and their messages as the plain values that a scene is built from."""
+"""The node's subscriptions, and whether what has come on them will do for a plan."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Generic, TypeVar
-
-import numpy as np
 
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import SECOND, Encoded, Message, nanoseconds
 from tt_policy_nodes.nodes.host import Host, Qos
-from tt_policy_nodes.nodes.parameters import Parameters
-from tt_policy_nodes.planner.geometry import Pose, pose_fault
-from tt_policy_nodes.planner.lights import Lamp
-from tt_policy_nodes.planner.neighbors import BICYCLE, PEDESTRIAN, VEHICLE, Objects
+from tt_policy_nodes.nodes.planner.readers import (
+    ObjectFilter,
+    Tracked,
+    read_acceleration,
+    read_objects,
+    read_odometry,
+    read_route,
+)
 from tt_policy_nodes.planner.scene import Ego, Route
 
 T = TypeVar("T")
 
 LATCHED = Qos(transient_local=True)
 MAP_FRAME = "map"
-
-_MOST_OBJECTS = 10_000
-_LARGEST = 1e6  # of a speed, an acceleration or a size; far more would overflow inside the network
-_UNKNOWN, _CAR, _BICYCLE, _PEDESTRIAN = 0, 1, 6, 7  # ObjectClassification's labels
-_KINDS = {_BICYCLE: BICYCLE, _PEDESTRIAN: PEDESTRIAN}
-_POLYGON = 2  # Shape's type
-
-
-@dataclass(frozen=True)
-class ObjectFilter:
-    drops_unknown: bool = False
-    road_users_only: bool = False  # as after Autoware 0.52: labels CAR to PEDESTRIAN, and no polygons
-
-    @classmethod
-    def of(cls, parameters: Parameters) -> ObjectFilter:
-        """A file shows its version: resampling came with the narrower filter, as `ignore_unknown_neighbors` went."""
-        drops_unknown = parameters["ignore_unknown_neighbors"]
-        if parameters.is_given("ignore_unknown_neighbors"):
-            return cls(drops_unknown, drops_unknown and parameters["object_motion_resampling.enable"])
-        return cls(drops_unknown, parameters.is_given("object_motion_resampling.enable"))
-
-    def keeps(self, label: int, shape: int) -> bool:
-        if self.road_users_only:
-            return _CAR <= label <= _PEDESTRIAN and shape != _POLYGON
-        return label != _UNKNOWN or not self.drops_unknown
-
-
-@dataclass(frozen=True, eq=False)
-class Tracked:
-    objects: Objects
-    messages: dict[Hashable, Message]  # the TrackedObject for each of the ids
 
 
 class _Latest(Generic[T]):
@@ -166,65 +135,3 @@ class Inputs:
             known = self._lights.get(group.traffic_light_group_id)
             if known is None or stamp > known[0]:
                 self._lights[group.traffic_light_group_id] = stamp, group
-
-
-def read_odometry(message: Message) -> tuple[int, Pose, tuple[float, float, float]]:
-    twist = _twist(message.twist.twist)
-    _require_measures(twist, "The twist")
-    return nanoseconds(message.header.stamp), Pose.of(_pose(message.pose.pose)), twist
-
-
-def read_acceleration(message: Message) -> tuple[float, float]:
-    linear = message.accel.accel.linear
-    _require_measures((linear.x, linear.y), "The acceleration")
-    return linear.x, linear.y
-
-
-def read_route(message: Message) -> Route:
-    lanelets = [segment.preferred_primitive.id for segment in message.segments]
-    return Route(lanelets, Pose.of(_pose(message.goal_pose), "The goal pose"))
-
-
-def read_lamps(group: Message) -> list[Lamp]:
-    return [Lamp(element.color, element.shape, element.confidence) for element in group.elements]
-
-
-def read_objects(message: Message, wanted: ObjectFilter) -> Tracked:
-    """One bad object refuses the whole message: to plan as if it were not there could drive into it."""
-    if len(message.objects) > _MOST_OBJECTS:
-        raise InputError(f"It has {len(message.objects)} objects, and at most {_MOST_OBJECTS} are taken.")
-    kept: dict[Hashable, Message] = {}
-    seen: Counter[bytes] = Counter()
-    rows = []
-    for tracked in message.objects:
-        label = max(tracked.classification, key=lambda each: each.probability).label if tracked.classification else 0
-        if wanted.keeps(label, tracked.shape.type):
-            uuid = tracked.object_id.uuid.tobytes()
-            seen[uuid] += 1
-            kept[uuid, seen[uuid]] = tracked  # two objects with one id stay two
-            motion, size = tracked.kinematics, tracked.shape.dimensions
-            pose, twist = _pose(motion.pose_with_covariance.pose), _twist(motion.twist_with_covariance.twist)
-            rows.append((*pose, *twist, size.y, size.x, _KINDS.get(label, VEHICLE)))
-
-    table = np.array(rows).reshape(-1, 13)
-    if pose_fault(table[:, :7]) or not (np.abs(table[:, 7:]) <= _LARGEST).all():
-        for row, tracked in zip(table, kept.values(), strict=True):
-            name = f"object {tracked.object_id.uuid.tobytes().hex()}"
-            Pose.of(row[:7], f"The pose of {name}")
-            _require_measures(row[7:], f"The twist or size of {name}")
-    stamp = nanoseconds(message.header.stamp)
-    return Tracked(Objects(stamp, list(kept), table[:, :7], table[:, 7:10], table[:, 10:12], table[:, 12]), kept)
-
-
-def _pose(pose: Message) -> tuple[float, ...]:
-    position, turn = pose.position, pose.orientation
-    return position.x, position.y, position.z, turn.x, turn.y, turn.z, turn.w
-
-
-def _twist(twist: Message) -> tuple[float, float, float]:
-    return twist.linear.x, twist.linear.y, twist.angular.z
-
-
-def _require_measures(values: Iterable[float], name: str) -> None:
-    if not all(abs(value) <= _LARGEST for value in values):
-        raise InputError(f"{name} is not finite or is above {_LARGEST:g}.")

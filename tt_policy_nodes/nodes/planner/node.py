@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,17 +13,19 @@ import numpy as np
 
 from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError
 from tt_policy_nodes.messages.codec import SECOND, Message
-from tt_policy_nodes.nodes.diagnostics import Level, Recent
+from tt_policy_nodes.nodes.diagnostics import Level
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.planner import parameters as declared
+from tt_policy_nodes.nodes.planner import status
 from tt_policy_nodes.nodes.planner.guidance import GuidanceSwitches
-from tt_policy_nodes.nodes.planner.inputs import Inputs, Tracked, read_lamps
+from tt_policy_nodes.nodes.planner.inputs import Inputs
 from tt_policy_nodes.nodes.planner.maps import Maps
 from tt_policy_nodes.nodes.planner.markers import Markers
 from tt_policy_nodes.nodes.planner.model import ModelChoice, choose_model, is_multi_step
 from tt_policy_nodes.nodes.planner.outputs import Outcome, Outputs
 from tt_policy_nodes.nodes.planner.pace import Pace
+from tt_policy_nodes.nodes.planner.readers import Tracked, read_lamps
 from tt_policy_nodes.planner import DiffusionPlanner, Guidance, Plan
 from tt_policy_nodes.planner.config import read_config
 from tt_policy_nodes.planner.road import RANGE, Road
@@ -41,23 +43,7 @@ from tt_policy_nodes.planner.trajectory import TurnSignal, ego_trajectory
 if TYPE_CHECKING:
     from tt_policy_nodes.device import DeviceManager
 
-# The first three are Autoware's words. What is wrong in particular goes into the value `cause`.
-NO_MAP = "Map data not loaded"
-NO_INPUT = "No input data available for inference"
-INVALID_INPUT = "Input data contains invalid values"
-OLD_INPUT = "Input data is too old"
-NO_ROUTE = "Route is not on the map"
-DOUBTFUL_INPUT = "Planning on doubtful input"
-SLOW = "Inference is late"
-NO_VALUES = "No plan from the mock card"
 
-_COUNTED = {
-    "lane": "lanes",
-    "route": "route_lanes",
-    "polygon": "polygons",
-    "line_string": "line_strings",
-    "neighbor": "neighbor_agents_past",
-}
 _GAP = 1.0  # s beyond the period; after a longer wait between two ticks, the histories would mislead
 _LATE = 1.0  # s; a plan that takes longer is reported at every tick
 
@@ -111,7 +97,7 @@ class PlannerNode:
         self._recorded: tuple[int, int] | None = None  # the clock and the odometry's stamp at the last recorded tick
         self._previous_paths: np.ndarray | None = None
         self._turn_signals: list[TurnSignal] = []
-        self._latency = Recent()
+        self._status = status.Status(host, device.backend, self._pace)
 
         self._check(parameters)
         self._announce(parameters)
@@ -142,22 +128,24 @@ class PlannerNode:
             else:
                 self._pace.defer(tick, self._host.now())
                 if (waited := (self._host.now() - self._job.asked_at) / SECOND) > _LATE:
-                    raise _NoPlan(SLOW, f"The plan has been running on {self._device.backend} for {waited:.1f} s.")
+                    raise _NoPlan(
+                        status.SLOW, f"The plan has been running on {self._device.backend} for {waited:.1f} s."
+                    )
         except _NoPlan as refusal:
-            self._report(Level.WARN, *refusal.args)
+            self._status.report(Level.WARN, *refusal.args)
 
     def _present(self) -> tuple[Road, Ego, Route, Tracked | None]:
         if self._maps.road is None:
-            raise _NoPlan(NO_MAP, self._maps.problem or f"Waiting for {self._maps.topic}.")
+            raise _NoPlan(status.NO_MAP, self._maps.problem or f"Waiting for {self._maps.topic}.")
         if missing := self._inputs.missing():
-            raise _NoPlan(NO_INPUT, f"Waiting for {', '.join(missing)}.")
+            raise _NoPlan(status.NO_INPUT, f"Waiting for {', '.join(missing)}.")
         try:
             present = self._maps.road, self._inputs.ego(), self._inputs.route(), self._inputs.tracked()
         except InputError as error:
-            raise _NoPlan(INVALID_INPUT, str(error)) from None
+            raise _NoPlan(status.INVALID_INPUT, str(error)) from None
         if cause := self._inputs.too_old():
             self._forget()
-            raise _NoPlan(OLD_INPUT, cause)
+            raise _NoPlan(status.OLD_INPUT, cause)
         return present
 
     def _record(self, ego: Ego, tracked: Tracked | None) -> None:
@@ -217,26 +205,27 @@ class PlannerNode:
 
     def _publish(self, job: _Job, result: Future[list[Plan]]) -> None:
         resumed = time.perf_counter()
-        counts = {f"valid_{name}_count": job.scene.count(tensor) for name, tensor in _COUNTED.items()}
         try:
             outcome = self._outcome(job, result.result()) if self._device.has_values or result.exception() else None
         except PolicyNodesError as error:
-            self._report(Level.ERROR, str(error), values=counts)
+            self._status.report(Level.ERROR, str(error), scene=job.scene)
             return
 
         if outcome:
             self._outputs.publish_plan(outcome)
         job.times["postprocess"] = _milliseconds_since(resumed)
         total = _milliseconds_since(job.began)
-        self._latency.add(total)
+        self._status.latency.add(total)
         self._outputs.publish_times(job.times, total)
         if outcome is None:
-            self._report(Level.WARN, NO_VALUES, "The mock card computes no values, so none are published.", counts)
+            self._status.report(
+                Level.WARN, status.NO_VALUES, "The mock card computes no values, so none are published.", job.scene
+            )
             return
         if job.doubts:
-            self._report(Level.WARN, DOUBTFUL_INPUT, " ".join(job.doubts), counts)
+            self._status.report(Level.WARN, status.DOUBTFUL_INPUT, " ".join(job.doubts), job.scene)
         else:
-            self._report(Level.OK, "OK", values=counts)
+            self._status.report(Level.OK, "OK", scene=job.scene)
         if is_multi_step(self._host.parameters):
             self._outputs.publish_solver(outcome, job.guidance.is_on)
         self._markers.publish_plan(outcome)
@@ -261,14 +250,6 @@ class PlannerNode:
             for signal, plan in zip(self._turn_signals, plans, strict=False)
         ]
         return Outcome(scene, job.neighbors, plans, trajectories, commands)
-
-    def _report(self, level: Level, text: str, cause: str = "", values: Mapping[str, object] | None = None) -> None:
-        if level != Level.OK:
-            write = self._host.log.error if level == Level.ERROR else self._host.log.warning
-            write(f"{text}. {cause}" if cause else text, every=5.0, key=text)
-        state = {"backend": self._device.backend, "skipped_ticks": self._pace.skipped}
-        details = {**({"cause": cause} if cause else {}), **(values or {}), **state}
-        self._host.diagnose("inference_status", level, text, details | self._latency.summary("processing_time_ms"))
 
     def _forget(self) -> None:
         self._scenes.clear()
@@ -339,7 +320,7 @@ def _unknown_lanelets(road: Road, route: Route) -> list[int]:
     unknown = road.unknown(route.lanelets)
     if len(unknown) == len(route.lanelets):
         cause = f"None of the route's lanelets is a lane of the map: {_listed(unknown)}."
-        raise _NoPlan(NO_ROUTE, cause if unknown else "The route is empty.")
+        raise _NoPlan(status.NO_ROUTE, cause if unknown else "The route is empty.")
     return unknown
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tt_policy_nodes.control.groups import Group
 from tt_policy_nodes.nodes.policy.chunks import Chunk
-from tt_policy_nodes.nodes.policy.inputs import Observation
+from tt_policy_nodes.nodes.policy.observation import Observation
 from tt_policy_nodes.nodes.policy.views import Drawn, Wanted
 
 if TYPE_CHECKING:

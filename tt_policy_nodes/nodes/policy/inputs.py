@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,12 +15,12 @@ from tt_policy_nodes.control.poses import POSE_FORMATS
 from tt_policy_nodes.control.robot import Input, Robot, State
 from tt_policy_nodes.errors import ConfigError, InputError
 from tt_policy_nodes.messages.codec import SECOND, Message
-from tt_policy_nodes.messages.images import COMPRESSED_IMAGE, IMAGE, to_rgb
+from tt_policy_nodes.messages.images import COMPRESSED_IMAGE, IMAGE
 from tt_policy_nodes.nodes.host import Host, Qos
+from tt_policy_nodes.nodes.policy.observation import BrokenFrameError, Observation
 from tt_policy_nodes.nodes.policy.sources import (
     ArraySource,
     CameraSource,
-    Frame,
     JointSource,
     PoseSource,
     Source,
@@ -37,33 +36,6 @@ if TYPE_CHECKING:
 JOINT_STATE = "sensor_msgs/msg/JointState"
 _TF = "tf2_msgs/msg/TFMessage"
 _CAMERA_DEPTH, _STATE_DEPTH = 5, 50  # messages that may queue; several publishers share a state topic's queue
-
-
-class BrokenFrameError(InputError):
-    def __init__(self, frame: Frame, cause: InputError) -> None:
-        super().__init__(str(cause))
-        self.frame = frame
-
-
-@dataclass(frozen=True)
-class Observation:
-    time: int
-    frames: dict[str, list[Frame]]  # oldest first
-    state: dict[str, np.ndarray]  # [steps, width], in the dataset's units
-
-    def video(self) -> dict[str, np.ndarray]:
-        """Decodes the frames, which is work for the inference thread."""
-        return {key: _pixels(frames) for key, frames in self.frames.items()}
-
-
-def _pixels(frames: Sequence[Frame]) -> np.ndarray:
-    pictures = []
-    for frame in frames:
-        try:
-            pictures.append(to_rgb(frame.message))
-        except InputError as error:
-            raise BrokenFrameError(frame, error) from error
-    return pictures[0][None] if len(pictures) == 1 else np.stack(pictures)  # the usual case needs no copy
 
 
 class Inputs:
@@ -138,7 +110,7 @@ class Inputs:
     def discard(self, error: BrokenFrameError) -> None:
         camera = error.frame.camera
         camera.history.discard(error.frame.stamp)
-        self.topics_of[camera][0].drop(error)
+        self._host.drop(self.topics_of[camera][0].subscription, error)
 
     def clear(self) -> None:
         for source in self.topics_of:

@@ -23,8 +23,9 @@ from tt_policy_nodes.nodes.policy.checks import check_inputs, check_limits, chec
 from tt_policy_nodes.nodes.policy.chunks import ACTION_CHUNK, Chunk, chunk_message
 from tt_policy_nodes.nodes.policy.description import Description
 from tt_policy_nodes.nodes.policy.inference import Request
-from tt_policy_nodes.nodes.policy.inputs import BrokenFrameError, Inputs
+from tt_policy_nodes.nodes.policy.inputs import Inputs
 from tt_policy_nodes.nodes.policy.motion import Motion
+from tt_policy_nodes.nodes.policy.observation import BrokenFrameError
 from tt_policy_nodes.nodes.policy.pace import Pace
 from tt_policy_nodes.nodes.policy.parameters import PARAMETERS
 from tt_policy_nodes.nodes.policy.report import Report, Status

@@ -13,7 +13,8 @@ from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.policy.checks import check_inputs, check_limits
 from tt_policy_nodes.nodes.policy.description import Description
-from tt_policy_nodes.nodes.policy.inputs import BrokenFrameError, Inputs
+from tt_policy_nodes.nodes.policy.inputs import Inputs
+from tt_policy_nodes.nodes.policy.observation import BrokenFrameError
 
 _PERIOD = 0.1  # seconds between looks
 

@@ -36,12 +36,6 @@ class Topic:
         self._arrivals.clear()
         self.delay = None
 
-    def drop(self, error: InputError) -> None:
-        """Count a message whose damage showed only when it was used."""
-        self.subscription.dropped += 1
-        self.subscription.last_error = str(error)
-        self._host.log.warning(f"Dropped a message on {self.name}: {error}", 5.0, self.name)
-
     def trouble(self, max_age: int) -> str:
         """Why an input may get nothing of use from this topic, as far as that can be told."""
         subscription = self.subscription
