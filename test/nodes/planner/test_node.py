@@ -222,6 +222,16 @@ def test_a_route_out_of_range_is_pointed_out(tmp_path):
     assert "No lane of the route is within 100 m" in drive.status.cause
 
 
+def test_of_maps_that_come_faster_than_they_are_read_only_the_newest_waits(tmp_path):
+    whole = oracle("planner/map.bin").read_bytes()
+    drive = Drive(tmp_path, {"map_path": None}, latency=1.0)
+    for length in (*range(1000, 1020), len(whole)):
+        drive.send("vector_map", aw.map_message(whole[:length]))
+    drive.world.advance(2.0)
+    first, second = (text for _, text in drive.world.log if text.startswith((f"{NODE}/input/vector_map", "Loaded")))
+    assert "at 1000 bytes" in first and second.startswith("Loaded a map")
+
+
 def test_a_cut_off_map_is_named_and_a_whole_one_replaces_the_old(tmp_path):
     whole = oracle("planner/map.bin").read_bytes()
     drive = Drive(tmp_path, {"map_path": None})

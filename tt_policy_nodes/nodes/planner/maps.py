@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from concurrent.futures import Future
+from functools import partial
 
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages import autoware
@@ -23,6 +24,7 @@ class Maps:
     def __init__(self, host: Host, parameters: Parameters) -> None:
         self._host = host
         self._message: Encoded | None = None  # the last one, for when map_path is cleared
+        self._is_reading = False
         self.topic = host.subscribe("~/input/vector_map", autoware.LANELET_MAP_BIN, LATCHED, self._store, True).topic
         self.road: Road | None = None
         self.problem: str | None = None
@@ -47,14 +49,21 @@ class Maps:
         self._message = message
         if self._host.parameters["map_path"]:
             self._host.log.info(f"The map on {self.topic} is not used, because map_path is set.")
-        else:
-            step = self._host.parameters[_STEP]
-            # A large map takes seconds, for which the thread that serves the topics must not stand still.
-            self._host.infer(lambda: _read_message(message, step), self._on_read)
+        elif not self._is_reading:  # else only the newest is read next, so that maps cannot pile up
+            self._read(message)
 
-    def _on_read(self, result: Future[Road]) -> None:
+    def _read(self, message: Encoded) -> None:
+        """A large map takes seconds, for which the thread that serves the topics must not stand still."""
+        self._is_reading = True
+        work = partial(_read_message, message, self._host.parameters[_STEP])
+        self._host.infer(work, partial(self._on_read, message))
+
+    def _on_read(self, message: Encoded, result: Future[Road]) -> None:
+        self._is_reading = False
         if self._host.parameters["map_path"]:
             return
+        if self._message is not None and self._message is not message:
+            self._read(self._message)
         try:
             road, step = result.result(), self._host.parameters[_STEP]
         except InputError as error:
