@@ -26,17 +26,24 @@ from tt_policy_nodes.nodes.host import Qos
 
 WARM_UP = 60  # seconds, in which histories and the allocator's pools fill
 PLAN_PERIOD = 0.1
+SAMPLE = 15  # plans at each end, whose median leaves out how late a single one was
+
+
+def missing_plans(arrivals: list[float], end: float) -> int:
+    """Each missing plan puts all later ones a period behind. The node's own count misses a timer that never fired."""
+    behind = np.array(arrivals) / PLAN_PERIOD - np.arange(len(arrivals))
+    overdue = max(int((end - arrivals[-1]) / PLAN_PERIOD) - 1, 0)
+    return round(np.median(behind[-SAMPLE:]) - np.median(behind[:SAMPLE])) + overdue
 
 
 def soak(folder: Path, seconds: float, apart: bool) -> bool:
     with running_ros(folder / "ros") as ros:
         plans: list[float] = []
         commands: list[float] = []
-        policy: dict[str, str] = {}
+        figures: dict[str, str] = {}
 
         def note(array: Message) -> None:
-            if array.status[0].name == "groot_policy: policy":
-                policy.update(values_of(array.status[0]))
+            figures.update(values_of(array.status[0]))
 
         deep, subscribe = Qos(depth=1000), ros.peer.subscribe
         subscribe(
@@ -68,23 +75,24 @@ def soak(folder: Path, seconds: float, apart: bool) -> bool:
         ros.until(lambda: plans and commands)
         ros.peer.spin_until(lambda: False, WARM_UP)
 
-        memory, before, used = [megabytes()], dict(policy), cpu_seconds()
+        memory, before, used = [megabytes()], dict(figures), cpu_seconds()
         del plans[:-1], commands[:-1]
         for _ in range(20):
             ros.peer.spin_until(lambda: False, seconds / 20)
             memory.append(megabytes())
         end, used = time.monotonic(), cpu_seconds() - used
+        after = dict(figures)
         statuses = [child.stop() for child in children]
 
-    lost = round((end - plans[0]) / PLAN_PERIOD - 0.5) - (len(plans) - 1)
-    chunks, holds = (int(policy[name]) - int(before[name]) for name in ("chunks", "holds"))
+    chunks, holds, skipped = (int(after[name]) - int(before[name]) for name in ("chunks", "holds", "skipped_ticks"))
+    lost = max(missing_plans(plans, end), skipped)
     growth = max(memory) / memory[0] - 1
     for name, times in (("plans", plans), ("commands", commands)):
         print(f"{len(times) - 1} {name}, at most {1e3 * np.diff([*times, end]).max():.0f} ms apart")
-    print(f"{max(lost, 0)} planning ticks lost; {chunks} chunks and {holds} holds")
+    print(f"{lost} planning ticks lost; {chunks} chunks and {holds} holds")
     print(f"memory from {memory[0]:.0f} to at most {max(memory):.0f} MB: {growth:+.1%}; exit status {statuses}")
     print(" and ".join(f"{share:.0%}" for share in used / (end - plans[0])), "of a core")
-    return lost <= 0 and not holds and growth <= 0.05 and not any(statuses)
+    return not lost and not holds and growth <= 0.05 and not any(statuses)
 
 
 if __name__ == "__main__":
