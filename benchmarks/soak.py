@@ -1,6 +1,8 @@
 """Runs both nodes over DDS for a long time, and fails on a lost tick or on memory that grows by over 5 %.
 
-The models are small and untrained, and the arm and the car never stop. It stays on loopback.
+The arm and the car never stop, and the nodes run at their default rates. In place of a card, torch runs the demo's toy
+models with two solver steps, which takes about as long as the real ones are modelled to take there. A hold fails the
+run too. It stays on loopback.
 """
 
 import argparse
@@ -19,10 +21,12 @@ from support.host import values_of
 from support.loopback import keep_on_loopback
 from support.ros import running_ros
 from support.user_files import write_files
+from tt_policy_nodes.demo.world import MODELS
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import Message
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE
 from tt_policy_nodes.nodes.host import Qos
+from tt_policy_nodes.nodes.planner.parameters import STEPS
 
 WARM_UP = 60  # seconds, in which histories and the allocator's pools fill
 PLAN_PERIOD = 0.1
@@ -36,7 +40,20 @@ def missing_plans(arrivals: list[float], end: float) -> int:
     return round(np.median(behind[-SAMPLE:]) - np.median(behind[:SAMPLE])) + overdue
 
 
-def soak(folder: Path, seconds: float, apart: bool) -> bool:
+def settings(robot: Path, heavy: bool) -> dict[str, dict[str, object]]:
+    """What differs from the tests' parameter file, which names their untrained models."""
+    policy = {"robot": robot, "join": "rtc"}
+    if heavy:
+        plant.write_robot(robot, max_age=0.5)
+        return {plant.POLICY: policy}
+    plant.write_robot(robot, max_age=0.5, cameras={"front": {"topic": "front/image_raw", "size": list(plant.SIZE)}})
+    return {
+        plant.POLICY: {**policy, "checkpoint": MODELS / "arm", "check_state_range": False},
+        plant.PLANNER: {"model.base_model_directory": MODELS / "car", STEPS: 2},
+    }
+
+
+def soak(folder: Path, seconds: float, apart: bool, heavy: bool) -> bool:
     with running_ros(folder / "ros") as ros:
         plans: list[float] = []
         commands: list[float] = []
@@ -56,9 +73,7 @@ def soak(folder: Path, seconds: float, apart: bool) -> bool:
         subscribe(plant.BASE, "geometry_msgs/msg/Twist", deep, lambda _: commands.append(time.monotonic()), True)
         subscribe(DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE, deep, note)
         ros.start(sys.executable, "-m", "support.plant")
-        own = ros.parameter_file(
-            {plant.POLICY: {"robot": plant.write_robot(folder / "own.yaml", max_age=0.5), "join": "rtc"}}
-        )
+        own = ros.parameter_file(settings(folder / "own.yaml", heavy))
         files = ("--params-file", write_files(folder, "torch"), "--params-file", own)
         children = [
             ros.run(nodes, None, *plant.IN_NAMESPACE, *files, OMP_NUM_THREADS="1")
@@ -99,7 +114,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--apart", action="store_true", help="give each node a process of its own")
+    parser.add_argument("--heavy", action="store_true", help="larger untrained models, two cameras and ten steps")
     arguments = parser.parse_args()
     keep_on_loopback()
     with tempfile.TemporaryDirectory() as temporary:
-        sys.exit(not soak(Path(temporary), 60 * arguments.minutes, arguments.apart))
+        sys.exit(not soak(Path(temporary), 60 * arguments.minutes, arguments.apart, arguments.heavy))
