@@ -1,8 +1,8 @@
 """Runs both nodes over DDS for a long time, and fails on a lost tick or on memory that grows by over 5 %.
 
 The arm and the car never stop, and the nodes run at their default rates. In place of a card, torch runs the demo's toy
-models with two solver steps, which takes about as long as the real ones are modelled to take there. A hold fails the
-run too. It stays on loopback.
+models on one camera and with two solver steps, which is no quicker than the real ones are modelled to be there. A hold
+fails the run too. It stays on loopback.
 """
 
 import argparse
@@ -96,10 +96,9 @@ def soak(folder: Path, seconds: float, apart: bool, heavy: bool) -> bool:
             ros.peer.spin_until(lambda: False, seconds / 20)
             memory.append(megabytes())
         end, used = time.monotonic(), cpu_seconds() - used
-        after = dict(figures)
         statuses = [child.stop() for child in children]
 
-    chunks, holds, skipped = (int(after[name]) - int(before[name]) for name in ("chunks", "holds", "skipped_ticks"))
+    chunks, holds, skipped = (int(figures[name]) - int(before[name]) for name in ("chunks", "holds", "skipped_ticks"))
     lost = max(missing_plans(plans, end), skipped)
     growth = max(memory) / memory[0] - 1
     for name, times in (("plans", plans), ("commands", commands)):

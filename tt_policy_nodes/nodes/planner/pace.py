@@ -22,10 +22,11 @@ class Pace(Generic[T]):
         self._waiting: tuple[T, int] | None = None
 
     def defer(self, tick: T, now: int) -> None:
-        self.drop()
-        self._waiting = tick, now
-        if not self._durations or median(self._durations) >= self._period:
-            self.drop()
+        """Every tick begins with `drop`, so none is waiting yet."""
+        if self._durations and median(self._durations) < self._period:
+            self._waiting = tick, now
+        else:
+            self.skipped += 1
 
     def drop(self) -> None:
         """Skip the tick that waits, if one does."""

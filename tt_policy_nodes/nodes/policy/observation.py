@@ -9,9 +9,7 @@ import numpy as np
 
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.images import to_rgb
-from tt_policy_nodes.nodes.policy.sources import (
-    Frame,
-)
+from tt_policy_nodes.nodes.policy.sources import Frame
 
 
 class BrokenFrameError(InputError):
