@@ -85,10 +85,9 @@ class Learner:
                 for _, key, columns in robot.action_columns()
             ]
             image = self._pipeline(front_view(measured, task.blocks))
-            encoded.append(
-                network.call({}, [image], robot.normalize_state(state), np.hstack(actions), np.ones(robot.rows)).inputs
-            )
-        data = {name: torch.stack([each[name] for each in encoded]) for name in ("patches0", "state", "start")}
+            call = network.call({}, [image], robot.normalize_state(state), np.hstack(actions), np.ones(robot.rows))
+            encoded.append({**call.inputs, **call.late_inputs()})
+        data = {name: torch.stack([each[name] for each in encoded]) for name in ("pixels0", "state", "start")}
         blocks = np.array([task.blocks for task in samples.tasks]) - [0.225, 0]
         return data | {
             "named": torch.tensor([task.named for task in samples.tasks]),
@@ -103,7 +102,7 @@ class Learner:
         prompts = [network.prompt_inputs(ids) for ids in self._prompts]
         shared = {name: x for name, x in prompts[0].items() if name != "text"}  # the prompts differ in one token
         inputs = {
-            "patches0": batch["patches0"].float(),
+            "pixels0": batch["pixels0"],
             "state": batch["state"],
             "text": torch.stack([prompt["text"] for prompt in prompts])[batch["named"]],
         }

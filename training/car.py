@@ -116,6 +116,7 @@ class Learner:
             route = Route([lane.id for lane in course.lanes], Pose.of(_poses(course.poses([course.goal]))[0]))
             scene = builder.build(self._config, self._road, route, {car_map.LIGHT: [Lamp(moment.light, 1, 1.0)]})
             inputs = layout.call(read_scene(scene.tensors, self._config, 1)).inputs
+            inputs = {name: inputs[name] for name in layout.pack.shapes}
 
             future = np.stack([ego, other[HISTORY_ROWS - 1 :]])
             future = scene.frame.local_poses(future[..., :3], forward_axes(future[..., 3:])) / self._config.state_std

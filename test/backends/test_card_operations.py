@@ -5,8 +5,9 @@ import torch
 
 from support.card import on_simulator
 from tt_policy_nodes.backends import choice
+from tt_policy_nodes.backends.graph import Pack, Pixels
 from tt_policy_nodes.backends.layers import padded
-from tt_policy_nodes.backends.ops import MASKED, Heads, Precision
+from tt_policy_nodes.backends.ops import MASKED, Heads, PatchGrid, Precision
 from tt_policy_nodes.backends.torch_backend import TorchOps
 
 COARSE, HALF, SINGLE, SPLIT = Precision
@@ -128,3 +129,34 @@ def test_operations_agree_with_torch_and_the_stock_chain(kind):
                 failures.append(name)
     backend.close()
     assert not failures
+
+
+@on_simulator
+def test_patches_are_cut_exactly_by_the_kernel_and_by_the_stock_chain():
+    backend = choice.open_backend("ttnn", 0, False, None)
+    import ttnn
+
+    from tt_policy_nodes.backends.card.ops import StockOps
+
+    for grid in (PatchGrid(2, 4, 6, 16, 2, 32), PatchGrid(3, 6, 10, 14, 2, 64), PatchGrid(1, 16, 16, 14, 1, 256)):
+        shape = grid.images * grid.down * grid.patch, 3 * grid.across * grid.patch
+        pixels, buffer = torch.randint(256, shape, dtype=torch.uint8), backend._allocate("pixels", Pixels(*shape))
+        buffer.write(pixels)
+        for ops in (backend.ops, StockOps(backend.ops.device, False)):
+            patches = ttnn.to_torch(ops.patches(buffer.values["pixels"], grid).cpu())
+            assert torch.equal(patches.float(), TorchOps().patches(pixels, grid)), (grid, type(ops))
+    backend.close()
+
+
+@on_simulator
+def test_each_part_of_a_pack_arrives_whole_with_one_upload():
+    backend = choice.open_backend("ttnn", 0, False, None)
+    import ttnn
+
+    pack = Pack({"one": (1, 1), "points": (96, 9), "row": (1, 160), "wide": (70, 39), "column": (33, 1)})
+    buffer = backend._allocate("pack", pack)
+    for _ in range(2):
+        buffer.write(values := torch.randn(pack.size))
+        for name, part in pack.parts(values).items():
+            assert torch.equal(ttnn.to_torch(ttnn.neg(buffer.values[name]).cpu()), -part), name
+    backend.close()

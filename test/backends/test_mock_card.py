@@ -25,7 +25,7 @@ from tt_policy_nodes.planner import Bucket, DiffusionPlanner, Guidance
 
 # The most programs and gigabytes of weights in one call. Lower an entry when a change wins; none may rise.
 PLAN, GUIDED_PROGRAMS = (1181, 0.41), 1831
-CHUNKS = {"n15": (1081, 4.46), "n16": (1644, 6.37), "n17": (1725, 6.63)}  # with up to three cameras
+CHUNKS = {"n15": (1074, 4.46), "n16": (1629, 6.37), "n17": (1710, 6.63)}  # with up to three cameras
 FAST_N16_GIGABYTES = 5.07
 LONGEST_WAIT_MS = 5
 TEXT_TOKENS = 110  # the longest prompt of any release around 64 tokens of instruction

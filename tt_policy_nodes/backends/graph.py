@@ -5,13 +5,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
+import numpy as np
 import torch
 
 from tt_policy_nodes.backends.ops import Ops, Precision, Tensor
+from tt_policy_nodes.errors import gist
 
 Values: TypeAlias = Mapping[str, Tensor]  # a value may also be the tuple that `Ops.keys` gives
+Array = TypeVar("Array", np.ndarray, torch.Tensor)
+
+_ALIGNMENT = 64  # values; a GPU reads a misaligned part more slowly
 
 
 @dataclass(frozen=True)
@@ -21,9 +26,36 @@ class Input:
     precision: Precision
 
 
+@dataclass(frozen=True)
+class Pixels(Input):
+    """An input of bytes for `Ops.patches`: RGB images, one below the other."""
+
+    precision: Precision = Precision.HALF
+
+
+class Pack:
+    """float32 inputs that lie in one flat buffer, and take one upload. Stages read its parts by their own names."""
+
+    def __init__(self, shapes: Mapping[str, tuple[int, int]]) -> None:
+        self.shapes, self.size = shapes, 0
+        self._spans = {}
+        for name, (rows, width) in shapes.items():
+            self._spans[name] = slice(self.size, self.size + rows * width)
+            self.size += -(-rows * width // _ALIGNMENT) * _ALIGNMENT
+
+    def parts(self, buffer: Array) -> dict[str, Array]:
+        """Views of a buffer of `size` values."""
+        return {name: buffer[span].reshape(self.shapes[name]) for name, span in self._spans.items()}
+
+    def empty(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """A new buffer of zeros, and its parts to fill in."""
+        buffer = np.zeros(self.size, np.float32)
+        return buffer, self.parts(buffer)
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """One trace on the card. `run` reads inputs and earlier stages' values, and returns those that it sets."""
+    """One trace or CUDA graph. `run` reads inputs and earlier stages' values, and returns those that it sets."""
 
     name: str
     run: Callable[[Values], Values]
@@ -34,18 +66,21 @@ class Graph:
     """A network at one set of shapes. No stage may set a value that has the name of an input."""
 
     name: str
-    inputs: Mapping[str, Input]
+    inputs: Mapping[str, Input | Pack]
     stages: Sequence[Stage]
 
 
 @dataclass(frozen=True)
 class Call:
-    """One run of some stages of a graph."""
+    """One run of some stages of a graph. A pack stands among the inputs whole, and also part by part."""
 
     graph: Graph
     stages: Sequence[Stage]
     inputs: Mapping[str, torch.Tensor]  # the same object as last time is not uploaded again, so never change one
     outputs: Sequence[str]
+    late_inputs: Callable[[], Mapping[str, torch.Tensor]] = (
+        dict  # makes those that can wait, while the first stage runs
+    )
 
 
 class Backend(ABC):
@@ -53,6 +88,7 @@ class Backend(ABC):
 
     ops: Ops
     description: str
+    precision: str  # the one in force, which is "float32" wherever the values are those of float32
 
     @abstractmethod
     def prepare(self, graphs: Sequence[Graph]) -> None:
@@ -73,6 +109,10 @@ class Backend(ABC):
     def memory(self) -> dict[str, int]:
         """The use of a device's own memory."""
         return {}
+
+    def explain(self, error: Exception) -> str:
+        """The cause of a library's error on one line, with the remedy if the back end knows one."""
+        return gist(error) or type(error).__name__
 
     @abstractmethod
     def close(self) -> None: ...

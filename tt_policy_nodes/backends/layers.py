@@ -143,6 +143,9 @@ class CrossAttention(_Attention):
     def keys(self, context: Tensor) -> tuple[Tensor, ...]:
         return self._ops.keys(self._ops.linear(context, self._kv), self._heads)
 
+    def lasting_keys(self, context: Tensor) -> tuple[Tensor, ...]:
+        return self._ops.lasting_keys(context, self._kv, self._heads)
+
     def __call__(self, x: Tensor, keys: tuple[Tensor, ...], mask: Tensor | None) -> Tensor:
         mixed = self._ops.cross_attention(self._ops.linear(x, self._q), keys, self._heads, mask)
         return self._ops.linear(mixed, self._out)

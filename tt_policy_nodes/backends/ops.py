@@ -23,10 +23,11 @@ Activation: TypeAlias = Literal["gelu", "gelu_tanh", "silu", "relu"]
 Binary: TypeAlias = Literal["subtract", "multiply", "divide", "minimum", "maximum", "less"]
 
 MASKED = -1e9  # added to an attention score to hide its key
+GREY = 128  # patches hold the pixels less this, which is exact in bfloat16; the rest of their scaling is in the weights
 
 
 class Precision(enum.Enum):
-    """What a layer needs. The back end decides how to get it; torch computes all of them in float32."""
+    """What a layer needs. The back end decides how to get it."""
 
     COARSE = enum.auto()  # bfloat16 activations; 8-bit weights will do
     HALF = enum.auto()  # bfloat16 activations and weights
@@ -67,6 +68,27 @@ class Heads:
     kv_count: int
     size: int  # aligned; the softmax scale is folded into the queries
     precision: Precision
+
+
+@dataclass(frozen=True)
+class PatchGrid:
+    """How images of one size are cut. The patches of each `merge` by `merge` block follow one another."""
+
+    images: int
+    down: int  # patches
+    across: int
+    patch: int  # pixels along an edge
+    merge: int
+    rows: int  # for each image: its patches, then zeros
+
+    @property
+    def blocks(self) -> tuple[int, ...]:
+        """The pixels' axes: block row over all images, patch row in it, y, block column, patch column in it, bytes."""
+        merge = self.merge
+        return self.images * self.down // merge, merge, self.patch, self.across // merge, merge, 3 * self.patch
+
+
+PATCH_ORDER = (0, 3, 1, 4, 2, 5)  # of `PatchGrid.blocks`, so that the last two axes are one patch
 
 
 class Ops(ABC):
@@ -110,6 +132,10 @@ class Ops(ABC):
     ) -> Norm: ...
 
     @abstractmethod
+    def patches(self, pixels: Tensor, grid: PatchGrid) -> Tensor:
+        """Bytes `[images * height, width * 3]` to `[images * grid.rows, patch * patch * 3]`, less `GREY`."""
+
+    @abstractmethod
     def linear(self, x: Tensor, layer: Linear) -> Tensor:
         """The result has the layer's precision, whatever that of `x`."""
 
@@ -150,6 +176,10 @@ class Ops(ABC):
     @abstractmethod
     def keys(self, kv: Tensor, heads: Heads) -> tuple[Tensor, ...]:
         """Packed `[K | V]` columns made ready for any number of `cross_attention` calls."""
+
+    def lasting_keys(self, context: Tensor, layer: Linear, heads: Heads) -> tuple[Tensor, ...]:
+        """The `keys` of a product that later stages read, so that a back end can write it where it will stay."""
+        return self.keys(self.linear(context, layer), heads)
 
     @abstractmethod
     def cross_attention(self, q: Tensor, keys: tuple[Tensor, ...], heads: Heads, mask: Tensor | None) -> Tensor: ...

@@ -14,7 +14,19 @@ from torch import Tensor
 from torch.nn import functional
 
 from tt_policy_nodes.backends.graph import Backend, Call, Graph, Stage
-from tt_policy_nodes.backends.ops import Activation, Binary, Heads, Linear, Norm, Ops, Precision
+from tt_policy_nodes.backends.layers import padded
+from tt_policy_nodes.backends.ops import (
+    GREY,
+    PATCH_ORDER,
+    Activation,
+    Binary,
+    Heads,
+    Linear,
+    Norm,
+    Ops,
+    PatchGrid,
+    Precision,
+)
 from tt_policy_nodes.errors import DeviceError
 
 _GROUPS_IN_CACHE = 48  # of the planner's mixer, at 32 kB each
@@ -75,6 +87,10 @@ class TorchOps(Ops):
 
     def _optional(self, values: Tensor | None) -> Tensor | None:
         return None if values is None else self.constant(values, Precision.SINGLE)
+
+    def patches(self, pixels: Tensor, grid: PatchGrid) -> Tensor:
+        patches = pixels.reshape(grid.blocks).permute(PATCH_ORDER).reshape(grid.images, grid.down * grid.across, -1)
+        return padded(patches.float() - GREY, grid.rows).flatten(0, 1)
 
     def linear(self, x: Tensor, layer: Linear) -> Tensor:
         self.flops += 2 * x.shape[0] * layer.weight.numel()
@@ -184,6 +200,7 @@ class TorchBackend(Backend):
     """Runs stages as they come: there is nothing to allocate or capture."""
 
     ops: TorchOps
+    precision = "float32"
 
     def __init__(self, threads: int | None, gpu: int | None) -> None:
         if threads is not None:
@@ -202,7 +219,7 @@ class TorchBackend(Backend):
         pass
 
     def run(self, call: Call) -> Generator[None, None, dict[str, Tensor]]:
-        values = {name: x.to(self.ops.device, torch.float32) for name, x in call.inputs.items()}
+        values = {name: x.to(self.ops.device) for name, x in {**call.inputs, **call.late_inputs()}.items()}
         for index, stage in enumerate(call.stages):
             if index:
                 yield

@@ -12,8 +12,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from tt_policy_nodes.backends.graph import Call, Graph, Input, Stage, Values
-from tt_policy_nodes.backends.layers import CrossAttention, Stream, padded
+from tt_policy_nodes.backends.graph import Call, Graph, Input, Pack, Stage, Values
+from tt_policy_nodes.backends.layers import CrossAttention, Stream
 from tt_policy_nodes.backends.ops import MASKED, Precision, Tensor
 from tt_policy_nodes.groot.config import GrootConfig
 from tt_policy_nodes.groot.language import rope_angles
@@ -46,6 +46,7 @@ class GrootNetwork:
         self._image_rows = sum(len(batch.members) * batch.token_rows for batch in self._batches)
         self._rows = self._ops.aligned(self._image_rows + most_text_tokens)
         self._reads = dict.fromkeys(block.reads for block in self.model.head.blocks[::2])
+        self._sampler = Pack(dict.fromkeys(("start", "step_sizes"), (model.head.rows, config.head.max_action_dim)))
         self.graphs = [Graph(f"GR00T {config.version}", self._inputs(), list(self._stages()))]
 
     def rows_of(self, ids: Sequence[int]) -> torch.Tensor:
@@ -101,20 +102,19 @@ class GrootNetwork:
         freedom: np.ndarray,
     ) -> Call:
         """`state` is normalised. The sampler begins at `start`, and each row gets its `freedom` of the velocity."""
-        head, sizes = self.model.head, self._config.head
-        history = padded(torch.from_numpy(state).float(), len(state), sizes.max_state_dim)  # N1.5 cuts a wider one
-        step_sizes = torch.from_numpy(freedom).float()[:, None].expand(start.shape) / len(head.steps)
-        inputs = {
-            **prompt,
-            **{f"patches{index}": batch.patches(images) for index, batch in enumerate(self._batches)},
-            "state": padded(
-                torch.cat([torch.zeros(head.horizon, head.state_shape[1]), history.reshape(head.state_shape)]),
-                head.rows,
-            ),
-            "start": padded(torch.from_numpy(start).float(), head.rows),
-            "step_sizes": padded(step_sizes, head.rows),
-        }
-        return Call(self.graphs[0], self.graphs[0].stages, inputs, ["actions"])
+        pixels = {f"pixels{index}": batch.pixels(images) for index, batch in enumerate(self._batches)}
+        sampler = partial(self._sampler_inputs, state, start, freedom)
+        return Call(self.graphs[0], self.graphs[0].stages, {**prompt, **pixels}, ["actions"], sampler)
+
+    def _sampler_inputs(self, state: np.ndarray, start: np.ndarray, freedom: np.ndarray) -> dict[str, torch.Tensor]:
+        head, width = self.model.head, self._config.head.max_state_dim
+        history = np.zeros((head.rows, head.state_shape[1]), np.float32)
+        own_rows = history[head.horizon :][: head.state_shape[0]].reshape(len(state), width)
+        own_rows[:, : state.shape[1]] = state[:, :width]  # N1.5 cuts a wider one
+        buffer, parts = self._sampler.empty()
+        parts["start"][: len(start)] = start
+        parts["step_sizes"][: len(start)] = freedom.astype(np.float32)[:, None] / len(head.steps)
+        return {name: torch.from_numpy(x) for name, x in {"state": history, "sampler": buffer, **parts}.items()}
 
     def _span(self, part: str, rows: int) -> tuple[int, int]:
         """The whole tiles that hold the image rows, the text rows or all."""
@@ -125,10 +125,9 @@ class GrootNetwork:
             "text": (self._image_rows // tile * tile, rows),
         }[part]
 
-    def _inputs(self) -> dict[str, Input]:
+    def _inputs(self) -> dict[str, Input | Pack]:
         text, rows, head = self._config.backbone.text_config, self._rows, self.model.head
         shapes = {
-            **{f"patches{index}": batch.input_shape for index, batch in enumerate(self._batches)},
             "text": (rows, text.hidden_size),
             **dict.fromkeys(("cos", "sin"), (rows, text.head_dim)),
             **dict.fromkeys(
@@ -137,10 +136,10 @@ class GrootNetwork:
             **{f"{part}_mask": (head.rows, len(range(*self._span(part, rows)))) for part in self._reads},
             "state": (head.rows, head.state_shape[1]),
         }
-        actions = Input(head.rows, self._config.head.max_action_dim, Precision.SINGLE)
-        return {name: Input(*shape, Precision.HALF) for name, shape in shapes.items()} | {
-            "start": actions,
-            "step_sizes": actions,
+        return {
+            **{f"pixels{index}": batch.input for index, batch in enumerate(self._batches)},
+            **{name: Input(*shape, Precision.HALF) for name, shape in shapes.items()},
+            "sampler": self._sampler,
         }
 
     def _stages(self) -> Iterator[Stage]:
@@ -159,7 +158,7 @@ class GrootNetwork:
         for index, batch in enumerate(self._batches):
             stream = Stream(ops, values[f"vision{index}"] if run.start else batch.positions)
             if not run.start:
-                stream.add(ops.linear(values[f"patches{index}"], tower.patch_embed))
+                stream.add(ops.linear(ops.patches(values[f"pixels{index}"], batch.grid), tower.patch_embed))
             for number in run:
                 tower.blocks[number](stream, len(batch.members), batch.mask, batch.rotation)
                 if number in tower.deepstack:
@@ -191,7 +190,7 @@ class GrootNetwork:
         features = self.model.adapter(values["backbone_features"], values.get("adapter_mask"))
         parts = {part: self._ops.slice(features, 0, *self._span(part, features.shape[0])) for part in self._reads}
         keys = {
-            f"keys{number}": block.attn.keys(parts[block.reads])
+            f"keys{number}": block.attn.lasting_keys(parts[block.reads])
             for number, block in enumerate(self.model.head.blocks)
             if isinstance(block.attn, CrossAttention)
         }

@@ -20,6 +20,7 @@ from tt_policy_nodes.groot.description import Description
 from tt_policy_nodes.groot.embodiment import DataConfig, Embodiment
 from tt_policy_nodes.groot.images import ImagePipeline
 from tt_policy_nodes.groot.prompt import PromptForm
+from tt_policy_nodes.groot.resizing import Resizer
 from tt_policy_nodes.groot.tokenizer import find_tokenizer
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ NAME = "groot"
 DEFAULT_INSTRUCTION_TOKENS, MOST_INSTRUCTION_TOKENS = 64, 1024
 CAMERA_EDGES = range(16, 8193)  # pixels
 LONGEST_ASPECT = 8
+_MOST_KEPT_FRAMES = 64  # resized ones of each camera
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +50,12 @@ class GrootPolicy:
         seed: int | None,
     ) -> None:
         self.embodiment, self.camera_sizes = embodiment, camera_sizes
-        self._device, self._network, self._pipeline, self._prompt = device, network, pipeline, prompt
-        self._prompt_inputs = lru_cache(maxsize=1)(network.prompt_inputs)  # so that the card gets them only once
+        self._device, self._network, self._prompt = device, network, prompt
+        # A frame comes back for as long as the history reaches it.
+        span = min(embodiment.video_history[-1] - embodiment.video_history[0] + 1, _MOST_KEPT_FRAMES)
+        self._resize = Resizer(pipeline, span * len(camera_sizes))
+        self._last_tokens: tuple[str, tuple[int, ...]] | None = None
+        self._prompt_inputs = lru_cache(maxsize=1)(network.prompt_inputs)  # so that the device gets them only once
         self._random = np.random.default_rng(seed)
         self._previous: Chunk | None = None
         self._acting = threading.Lock()
@@ -161,13 +167,16 @@ class GrootPolicy:
                     f"uint8 {[history, height, width, 3]} (frames, height, width, RGB)."
                 )
             clips.append(clip)
-        return [self._pipeline(np.ascontiguousarray(clip[time])) for time in range(history) for clip in clips]
+        return self._resize([np.ascontiguousarray(clip[time]) for time in range(history) for clip in clips])
 
     def _token_ids(self, instruction: str) -> tuple[int, ...]:
-        ids = self._prompt(instruction)
+        if isinstance(instruction, str) and (last := self._last_tokens) and last[0] == instruction:
+            return last[1]
+        ids = tuple(self._prompt(instruction))
         if max(ids) >= len(self._network.model.embed_tokens):
             raise CheckpointError(f"The tokenizer gives the id {max(ids)}, which the checkpoint's vocabulary lacks.")
-        return tuple(ids)
+        self._last_tokens = instruction, ids
+        return ids
 
     def _checked_state(self, state: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
         history = len(self.embodiment.state_history)

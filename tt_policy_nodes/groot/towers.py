@@ -14,13 +14,13 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from tt_policy_nodes.backends.graph import Pixels
 from tt_policy_nodes.backends.layers import Affine, Mlp, Stream, Weights, padded
-from tt_policy_nodes.backends.ops import MASKED, Norm, Ops, Precision, Tensor
+from tt_policy_nodes.backends.ops import GREY, MASKED, Norm, Ops, PatchGrid, Precision, Tensor
 from tt_policy_nodes.groot.blocks import QWEN_VISION, SIGLIP, Block, BlockNames
 from tt_policy_nodes.groot.config import GrootConfig, VisionConfig
 
 HALF = Precision.HALF
-_GREY = 128  # pixels are uploaded less this, which is exact in bfloat16; the rest of their scaling is in the weights
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Tower:
     ) -> None:
         """`embedding` takes patches flattened as (y, x, channel) and scaled to [-1, 1]."""
         self.ops, self.vision = ops, vision
-        offset = embedding.weight.sum(1) * (2 * _GREY / 255 - 1)
+        offset = embedding.weight.sum(1) * (2 * GREY / 255 - 1)
         self.patch_embed = ops.make_linear(embedding.weight * (2 / 255), embedding.bias + offset, HALF)
         self._table = table.T.unflatten(1, (math.isqrt(len(table)), -1))[None]
         sizes = vision.hidden_size, vision.num_heads, vision.intermediate_size
@@ -128,16 +128,19 @@ class ImageBatch:
     """The images of one size, which pass through the tower together. Each is padded to whole tiles."""
 
     def __init__(self, tower: Tower, size: tuple[int, int], members: Sequence[int]) -> None:
-        ops, self._patch, self._merge = tower.ops, tower.vision.patch_size, tower.merge
+        ops, patch, merge = tower.ops, tower.vision.patch_size, tower.merge
         self.members = members  # their places among all images
-        grid = size[0] // self._patch, size[1] // self._patch
+        grid = size[0] // patch, size[1] // patch
         count = math.prod(grid)
         self.rows = ops.aligned(count)  # for each image
-        self.tokens, self.token_rows = count // self._merge**2, self.rows // self._merge**2
-        self.input_shape = len(members) * self.rows, 3 * self._patch**2
+        self.tokens, self.token_rows = count // merge**2, self.rows // merge**2
+        self.grid = PatchGrid(len(members), *grid, patch, merge, self.rows)
+        self.input = Pixels(len(members) * size[0], 3 * size[1])
 
         def per_patch(planes: torch.Tensor) -> torch.Tensor:
-            return padded(self._in_blocks(planes.permute(1, 2, 0), 1), self.rows)
+            """`[channels, y, x]` to one row for each patch, block by block."""
+            blocks = planes.unflatten(2, (-1, merge)).unflatten(1, (-1, merge))
+            return padded(blocks.permute(1, 3, 2, 4, 0).flatten(0, 3), self.rows)
 
         self.positions = ops.constant(per_patch(tower.positions(grid)).repeat(len(members), 1), HALF)
         self.mask = self.rotation = None
@@ -146,14 +149,6 @@ class ImageBatch:
         if (angles := tower.angles(grid)) is not None:
             self.rotation = ops.constant(per_patch(angles.cos()), HALF), ops.constant(per_patch(angles.sin()), HALF)
 
-    def patches(self, images: Sequence[np.ndarray]) -> torch.Tensor:
-        patches = torch.zeros(len(self.members), self.rows, self.input_shape[1], dtype=torch.bfloat16)
-        for rows, member in zip(patches, self.members, strict=True):
-            pixels = self._in_blocks(torch.from_numpy((images[member] - np.uint8(_GREY)).view(np.int8)), self._patch)
-            rows[: len(pixels)] = pixels
-        return patches.flatten(0, 1)
-
-    def _in_blocks(self, image: torch.Tensor, patch: int) -> torch.Tensor:
-        """`[y, x, channels]` to one row for each patch, in the order (block row, block column, dy, dx)."""
-        cells = image.unflatten(1, (-1, self._merge, patch)).unflatten(0, (-1, self._merge, patch))
-        return cells.permute(0, 3, 1, 4, 2, 5, 6).flatten(0, 3).flatten(1)
+    def pixels(self, images: Sequence[np.ndarray]) -> torch.Tensor:
+        """This batch's input, out of all images."""
+        return torch.from_numpy(np.concatenate([images[member] for member in self.members])).flatten(1)

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from tt_policy_nodes.backends.graph import Input, Values
-from tt_policy_nodes.backends.layers import padded
+from tt_policy_nodes.backends.graph import Pack, Values
 from tt_policy_nodes.backends.ops import Ops, Precision, Tensor
 from tt_policy_nodes.planner.config import STEP_SECONDS, PlannerConfig
 
@@ -19,6 +18,14 @@ if TYPE_CHECKING:
 
 _FAR = 1e30  # metres: a stop distance that never triggers, and is finite on the card
 _SEGMENT_ROWS = ("segment_x", "segment_y", "segment_dx", "segment_dy", "segment_inverse_square")
+
+
+def _segments(route: np.ndarray) -> np.ndarray:
+    """A row of `_SEGMENT_ROWS` for each step of the route that has a length."""
+    direction = np.diff(route, axis=0)
+    square = (direction**2).sum(-1)
+    real = square > 1e-12
+    return np.concatenate([route[:-1][real], direction[real], 1 / square[real, None]], axis=1)
 
 
 class Guide:
@@ -35,38 +42,29 @@ class Guide:
         self._normalisers = [constant(((steps > 0) & (steps <= self._last_step)) / std) for std in self._std]
         self._ego_column, self._ego_row = constant(is_ego.repeat(batch)[:, None]), constant(is_ego[None])
         self._order = constant(torch.arange(self._segments)[None].float())
-
-    @property
-    def inputs(self) -> dict[str, Input]:
-        shapes = {
-            **dict.fromkeys(("start_distance", "start_max_scale", "stop_distance"), (1, 1)),
-            **dict.fromkeys(_SEGMENT_ROWS, (1, self._segments)),
-            "centerline_steps": (self._batch * self._plane, 1),
-        }
-        return {name: Input(*shape, Precision.SINGLE) for name, shape in shapes.items()}
+        self._pack = Pack(
+            {
+                **dict.fromkeys(("start_distance", "start_max_scale", "stop_distance"), (1, 1)),
+                **dict.fromkeys(_SEGMENT_ROWS, (1, self._segments)),
+                "centerline_steps": (batch * plane, 1),
+            }
+        )
+        self.inputs = {"guidance": self._pack}
 
     def pack(self, guidance: Guidance, route: np.ndarray) -> tuple[dict[str, torch.Tensor], bool]:
         """The inputs for these settings, and whether the centre-line term acts."""
-        direction = np.diff(route, axis=0)
-        square = (direction**2).sum(-1)
-        real = square > 1e-12
-        segments = np.concatenate([route[:-1][real], direction[real], 1 / square[real, None]], axis=1)
-        steps = torch.zeros(self._last_step + 1, 1)
-        if len(segments) and guidance.centerline_from is not None:
-            steps[max(1, math.ceil(guidance.centerline_from / STEP_SECONDS)) :] = 1
-            # Copies of the last segment fill the rest: the first of equally near segments wins.
-            segments = np.pad(segments, ((0, self._segments - len(segments)), (0, 0)), mode="edge")
-        else:
-            segments = np.zeros((self._segments, len(_SEGMENT_ROWS)), np.float32)
-        settings = {
-            "start_distance": (guidance.start_distance or 0.0) if guidance.start_max_scale > 1 else 0.0,
-            "start_max_scale": guidance.start_max_scale,
-            "stop_distance": _FAR if guidance.stop_distance is None else min(guidance.stop_distance, _FAR),
-        }
-        inputs = {name: torch.tensor([[float(value)]]) for name, value in settings.items()}
-        inputs.update(zip(_SEGMENT_ROWS, torch.from_numpy(segments.T.copy())[:, None], strict=True))
-        inputs["centerline_steps"] = padded(steps, self._plane).repeat(self._batch, 1)
-        return inputs, bool(steps.any())
+        buffer, parts = self._pack.empty()
+        if guidance.centerline_from is not None and len(segments := _segments(route)):
+            steps = parts["centerline_steps"].reshape(self._batch, self._plane)
+            steps[:, max(1, math.ceil(guidance.centerline_from / STEP_SECONDS)) : self._last_step + 1] = 1
+            for name, column in zip(_SEGMENT_ROWS, segments.T, strict=True):
+                # Copies of the last segment fill the rest: the first of equally near segments wins.
+                parts[name][0, : len(column)], parts[name][0, len(column) :] = column, column[-1]
+        parts["start_distance"][:] = (guidance.start_distance or 0.0) if guidance.start_max_scale > 1 else 0.0
+        parts["start_max_scale"][:] = guidance.start_max_scale
+        parts["stop_distance"][:] = _FAR if guidance.stop_distance is None else min(guidance.stop_distance, _FAR)
+        inputs = {name: torch.from_numpy(x) for name, x in {"guidance": buffer, **parts}.items()}
+        return inputs, bool(parts["centerline_steps"].any())
 
     def __call__(self, estimate: Tensor, values: Values) -> tuple[Tensor, Tensor, Tensor]:
         """The guided estimate, and columns that are 1 in the ego's rows where `start` and `stop` triggered."""

@@ -5,8 +5,9 @@ Absent entities are dropped here. Their encodings still matter, but are all equa
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,12 +33,13 @@ KINDS = {
     "ego_shape": None,
     "turn_indicator": None,
 }
-# The large tensors, each with those that share its slots.
-_SLOTTED = (
-    *((name,) for name in ("neighbor_agents_past", "polygons", "line_strings")),
-    *((name, f"{name}_speed_limit", f"{name}_has_speed_limit") for name in ("lanes", "route_lanes")),
-)
-_LAST_CLASS = 8  # the turn indicators share the class of the ego's shape
+KIND_CLASSES = {kind: min(index, 8) for index, kind in enumerate(KINDS)}  # the last two kinds share a class
+# The large tensors, each with the others that share its slots.
+_SLOTTED = {
+    **dict.fromkeys(("neighbor_agents_past", "polygons", "line_strings"), ()),
+    **{name: (f"{name}_speed_limit", f"{name}_has_speed_limit") for name in ("lanes", "route_lanes")},
+}
+_AHEAD = np.array([0, 0, 1, 0], np.float32)  # the ego's own pose
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,20 @@ class Scene:
     entities: dict[str, Entities]
     agents: np.ndarray  # the rows of the prediction that are computed: 0, then 1 + each present neighbour's slot
     start: np.ndarray  # [batch, agents, 81, 4]: the solver's start, with step 0 pinned to the present
-    route: np.ndarray  # [points, 2] in metres, in driving order
+    route_lanes: np.ndarray  # the raw tensor
+
+    @property
+    def route(self) -> np.ndarray:
+        """`[points, 2]` in metres, in driving order."""
+        return self.route_lanes[self.route_lanes.any(-1)][:, :2]
 
     @property
     def counts(self) -> Bucket:
         return Bucket(**{field: len(self.entities[kind].slots) for kind, field in KINDS.items() if field})
+
+
+# For each raw road tensor of the last scene: its bytes with those of its speed limits, and its entities.
+RoadCache: TypeAlias = dict[str, tuple[list[bytes], Entities]]
 
 
 def capacities(bucket: Bucket) -> dict[str, int]:
@@ -68,84 +79,94 @@ def capacities(bucket: Bucket) -> dict[str, int]:
     return {kind: count for kind, count in counts.items() if count}
 
 
-def position_features(kind: str, entities: Entities, config: PlannerConfig) -> np.ndarray:
-    """Pose, one-hot class and, for the route, one-hot slot: all that is embedded linearly on top of a token."""
-    features = np.zeros((len(entities.slots), 4 + CLASSES + config.route_num), np.float32)
-    features[:, :4] = entities.poses
-    features[:, 4 + min(list(KINDS).index(kind), _LAST_CLASS)] = 1
-    if kind == "route":
-        features[np.arange(len(features)), 4 + CLASSES + entities.slots] = 1
-    return features
-
-
-def read_scene(scene: Mapping[str, ArrayLike], config: PlannerConfig, batch_size: int) -> Scene:
-    raw = _without_spare_slots(_checked(scene, config, batch_size))
+def read_scene(
+    scene: Mapping[str, ArrayLike], config: PlannerConfig, batch_size: int, road: RoadCache | None = None
+) -> Scene:
+    """`road` keeps the road's entities from one call to the next, for as long as their tensors are unchanged."""
+    raw, kept = _checked(scene, config, batch_size), {} if road is None else road
 
     def normalised(name: str, part: slice | tuple[slice, slice] = slice(None)) -> np.ndarray:
         values = raw[name][part]
         mean, std = config.observation_normalizer[name]
-        return np.where((np.abs(values) >= _ZERO).any(-1, keepdims=True), (values - mean) / std, np.float32(0))
+        result = values - mean
+        result /= std
+        result[~(np.abs(values) >= _ZERO).any(-1)] = 0
+        return result
 
     def lanes(name: str) -> Entities:
         limit = normalised(f"{name}_speed_limit")
         return _lanes(normalised(name), limit, raw.get(f"{name}_has_speed_limit", limit > _ZERO) != 0)
 
+    def outlines(name: str) -> Entities:
+        return _outlines(normalised(name))
+
+    def unless_kept(read: Callable[[str], Entities], name: str) -> Entities:
+        content = [raw[each].tobytes() for each in (name, *_SLOTTED[name]) if each in raw]
+        if (entry := kept.get(name)) is None or entry[0] != content:
+            entry = kept[name] = content, read(name)
+        return entry[1]
+
     ego = normalised("ego_agent_past") * config.use_ego_history
     neighbors = normalised("neighbor_agents_past", np.s_[:, -HISTORY_ROWS:])
     static, goal = normalised("static_objects"), normalised("goal_pose")
-    used = np.flatnonzero(static.any(-1))
-    ahead = np.array([0, 0, 1, 0], np.float32)
+    (used,) = static.any(-1).nonzero()
     entities = {
-        "ego": _one(ego[-HISTORY_ROWS:], ego[-1]) if config.later_revision else _one(ego[:HISTORY_ROWS], 0 * ahead),
+        "ego": _one(ego[-HISTORY_ROWS:], ego[-1]) if config.later_revision else _one(ego[:HISTORY_ROWS], 0 * _AHEAD),
         "neighbor": _neighbors(neighbors),
         "static": Entities(used, static[used], static[used, :4]),
-        "lane": lanes("lanes"),
-        "route": lanes("route_lanes"),
-        "polygon": _outlines(normalised("polygons")),
-        "line_string": _outlines(normalised("line_strings")),
+        "lane": unless_kept(lanes, "lanes"),
+        "route": unless_kept(lanes, "route_lanes"),
+        "polygon": unless_kept(outlines, "polygons"),
+        "line_string": unless_kept(outlines, "line_strings"),
         "goal_pose": _one(goal, goal),
-        "ego_shape": _one(raw["ego_shape"], ahead),
-        "turn_indicator": _one(raw["turn_indicators"][:-1] * config.use_turn_indicators, ahead),
+        "ego_shape": _one(raw["ego_shape"], _AHEAD),
+        "turn_indicator": _one(raw["turn_indicators"][:-1] * config.use_turn_indicators, _AHEAD),
     }
 
     # The denoiser's test of presence is stricter than the encoder's: it needs a pose now.
     current = np.concatenate([normalised("ego_current_state")[None, :4], neighbors[:, -1, :4]])
-    agents = np.concatenate([[0], 1 + np.flatnonzero(current[1:].any(-1))])
+    is_present = current.any(-1)
+    is_present[0] = True
+    (agents,) = is_present.nonzero()
     start = raw["sampled_trajectories"][:, agents]
     start[:, :, 0] = current[agents]
-    route = raw["route_lanes"]
-    return Scene(entities, agents, start, route[route.any(-1)][:, :2])
+    return Scene(entities, agents, start, raw["route_lanes"])
 
 
 def _checked(scene: Mapping[str, ArrayLike], config: PlannerConfig, batch_size: int) -> dict[str, np.ndarray]:
+    """The raw tensors in float32, without a batch axis and without the empty slots after the last entity."""
     raw = {}
-    for name, shape in config.input_shapes().items():
-        if name not in scene:
-            if name in (*MASKS, "delay"):  # the masks follow from the limits, and the delay has no effect
-                continue
-            raise InputError(f"The scene lacks '{name}', of shape {list(shape)}.")
-        try:
-            with np.errstate(over="ignore"):
-                values = np.asarray(scene[name], np.float32)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"The scene's '{name}' is not an array of numbers: {error}") from None
-        batch = batch_size if name == "sampled_trajectories" else 1
-        if values.shape != (batch, *shape) and (batch > 1 or values.shape != shape):
-            wanted = [batch, *shape] if batch > 1 else list(shape)
-            raise InputError(f"The scene's '{name}' has shape {list(values.shape)}, and the model takes {wanted}.")
-        if not np.isfinite(values).all():
+    with np.errstate(over="ignore"):  # a number too large for float32 becomes infinite, and is refused below
+        for name, shape in config.input_shapes().items():
+            if name in scene:
+                raw[name] = _shaped(name, scene[name], shape, batch_size if name == "sampled_trajectories" else 1)
+            elif name not in (*MASKS, "delay"):  # the masks follow from the limits, and the delay has no effect
+                raise InputError(f"The scene lacks '{name}', of shape {list(shape)}.")
+    # Most of a usual scene is those empty slots. Only all-zero ones are cut, so no bad value escapes the check.
+    counts = {name: _used_slots(raw[name]) for name in _SLOTTED}
+    for name, values in raw.items():
+        if not np.isfinite(values[: counts.get(name)]).all():
             raise InputError(f"The scene's '{name}' holds values that are not finite.")
-        raw[name] = values.reshape(batch, *shape) if name == "sampled_trajectories" else values.reshape(shape)
+    for name, count in counts.items():
+        raw |= {each: raw[each][:count] for each in (name, *_SLOTTED[name]) if each in raw}
     return raw
 
 
-def _without_spare_slots(raw: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Most of a usual scene is the zeros after the last entity of each kind, and all later steps would pay for them."""
-    for names in _SLOTTED:
-        values = raw[names[0]]
-        used = np.flatnonzero((values.reshape(len(values), -1) != 0).any(1))
-        raw |= {name: raw[name][: used[-1] + 1 if len(used) else 0] for name in names if name in raw}
-    return raw
+def _shaped(name: str, given: ArrayLike, shape: tuple[int, ...], batch: int) -> np.ndarray:
+    try:
+        values = np.asarray(given, np.float32)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The scene's '{name}' is not an array of numbers: {error}") from None
+    if values.shape != (batch, *shape) and (batch > 1 or values.shape != shape):
+        wanted = [batch, *shape] if batch > 1 else list(shape)
+        raise InputError(f"The scene's '{name}' has shape {list(values.shape)}, and the model takes {wanted}.")
+    return values.reshape(batch, *shape) if name == "sampled_trajectories" else values.reshape(shape)
+
+
+def _used_slots(values: np.ndarray) -> int:
+    """The slots up to the last that has a bit set. numpy scans integers several times as fast as floats."""
+    (used,) = values.reshape(len(values), -1).view(np.uint32).max(1).nonzero()
+    return int(used[-1]) + 1 if len(used) else 0
 
 
 def _one(features: np.ndarray, pose: np.ndarray) -> Entities:
@@ -162,21 +183,23 @@ def _neighbors(history: np.ndarray) -> Entities:
 
 
 def _lanes(lanes: np.ndarray, limit: np.ndarray, has_limit: np.ndarray) -> Entities:
-    slots = np.flatnonzero(lanes[..., :8].any((1, 2)))
-    lanes, limit, has_limit = lanes[slots], limit[slots], has_limit[slots]
+    points = np.ascontiguousarray(lanes[..., :8])
+    (slots,) = (points != 0).any((1, 2)).nonzero()
     attributes = np.concatenate([limit * has_limit, has_limit, ~has_limit, lanes[:, 0, 8:]], axis=-1)
-    return Entities(slots, lanes[..., :8], _middle_poses(lanes), attributes)
+    return Entities(slots, points[slots], _middle_poses(points)[slots], attributes[slots])
 
 
 def _outlines(points: np.ndarray) -> Entities:
-    steps = np.diff(points[..., :2], axis=1, append=points[:, -1:, :2])
-    features = np.concatenate([points, steps], axis=-1)
-    slots = np.flatnonzero(features[..., :4].any((1, 2)))
-    return Entities(slots, features[slots], _middle_poses(features[slots]))
+    features = np.zeros((*points.shape[:2], points.shape[2] + 2), np.float32)
+    features[..., :-2] = points
+    features[:, :-1, -2:] = points[:, 1:, :2] - points[:, :-1, :2]
+    (slots,) = features[..., :4].any((1, 2)).nonzero()
+    return Entities(slots, features[slots], _middle_poses(features)[slots])
 
 
 def _middle_poses(points: np.ndarray) -> np.ndarray:
     """Columns 2 and 3 are a direction only for lanes. The network was trained with this angle for outlines too."""
-    middle = points[:, points.shape[1] // 2]
-    angle = np.arctan2(middle[:, 3], middle[:, 2])
-    return np.stack([middle[:, 0], middle[:, 1], np.cos(angle), np.sin(angle)], axis=-1)
+    poses = points[:, points.shape[1] // 2, :4].copy()
+    angle = np.arctan2(poses[:, 3], poses[:, 2])
+    poses[:, 2], poses[:, 3] = np.cos(angle), np.sin(angle)
+    return poses

@@ -1,22 +1,23 @@
-"""The planner as graphs: one for each bucket on the card, one for the scene's exact size on torch."""
+"""The planner as graphs: one for each bucket on a card or a GPU, one for the scene's exact size on the CPU."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, reduce
 
 import numpy as np
 import torch
 
-from tt_policy_nodes.backends.graph import Call, Graph, Input, Stage, Values
-from tt_policy_nodes.backends.layers import Weights, padded
+from tt_policy_nodes.backends.graph import Call, Graph, Pack, Stage, Values
+from tt_policy_nodes.backends.layers import Weights
 from tt_policy_nodes.backends.ops import MASKED, Ops, Precision, Tensor
 from tt_policy_nodes.planner.buckets import Bucket, smallest_for
 from tt_policy_nodes.planner.config import PlannerConfig
-from tt_policy_nodes.planner.denoiser import Context, Denoiser, TurnHead, from_planes, to_planes
+from tt_policy_nodes.planner.denoiser import Context, Denoiser, TurnHead
 from tt_policy_nodes.planner.encoder import Encoder
 from tt_policy_nodes.planner.guidance import Guide
-from tt_policy_nodes.planner.inputs import CLASSES, Scene, capacities, position_features
+from tt_policy_nodes.planner.inputs import CLASSES, KIND_CLASSES, Scene, capacities
 from tt_policy_nodes.planner.solver import Solver
 
 
@@ -69,7 +70,7 @@ class Layout:
         return Guide(self._ops, network.config, network.batch_size, self._agents, self._bucket.route_lanes)
 
     @cached_property
-    def graph(self) -> Graph:
+    def pack(self) -> Pack:
         network = self._network
         shapes = {
             "positions": (self._tokens, 4 + CLASSES + network.config.route_num),
@@ -83,53 +84,60 @@ class Layout:
             shapes[kind] = (count * encoder.points, encoder.columns)
             if encoder.attribute_columns:
                 shapes[f"{kind}_attributes"] = (count, encoder.attribute_columns)
-        inputs = {name: Input(*shape, Precision.SINGLE) for name, shape in shapes.items()}
-        name = f"planner for {self._bucket.neighbors} neighbours, {self._bucket.lanes} lanes"
-        if network.guided:
-            return Graph(name, inputs | self.guide.inputs, [self.encode, self.solve, self.solve_guided])
-        return Graph(name, inputs, [self.encode, self.solve])
+        return Pack(shapes)
 
-    def call(self, scene: Scene, guidance_inputs: Mapping[str, torch.Tensor] | None = None) -> Call:
-        inputs, outputs = self._pack(scene), ["final", "ego_iterates", "turn_logits"]
+    @cached_property
+    def graph(self) -> Graph:
+        name = f"planner for {self._bucket.neighbors} neighbours, {self._bucket.lanes} lanes"
+        if self._network.guided:
+            return Graph(name, {"scene": self.pack, **self.guide.inputs}, [self.encode, self.solve, self.solve_guided])
+        return Graph(name, {"scene": self.pack}, [self.encode, self.solve])
+
+    def call(self, scene: Scene, guidance_inputs: Callable[[], Mapping[str, torch.Tensor]] | None = None) -> Call:
+        """`guidance_inputs` is called while the encoder runs."""
+        inputs, outputs = self._packed(scene), ["final", "ego_iterates", "turn_logits"]
         if guidance_inputs is None:
             return Call(self.graph, [self.encode, self.solve], inputs, outputs)
-        return Call(
-            self.graph,
-            [self.encode, self.solve_guided],
-            {**inputs, **guidance_inputs},
-            [*outputs, "start_triggered", "stop_triggered"],
-        )
+        outputs += ["start_triggered", "stop_triggered"]
+        return Call(self.graph, [self.encode, self.solve_guided], inputs, outputs, guidance_inputs)
 
     def trajectories(self, rows: torch.Tensor, groups: int) -> np.ndarray:
         """Rows of the solver as normalised `[groups, rows, 81, 4]`."""
-        return from_planes(rows.unflatten(0, (groups, -1)), self._network.denoiser.steps).numpy()
+        return self._as_points(rows.numpy(), groups)
 
-    def _pack(self, scene: Scene) -> dict[str, torch.Tensor]:
-        config, inputs, positions = self._network.config, {}, []
-        for kind, count in self._capacities.items():
-            entities, points = scene.entities[kind], self._network.encoder.kinds[kind].points
-            features = torch.from_numpy(entities.features)
-            inputs[kind] = padded(
-                padded(features, points).flatten(0, 1) if features.ndim == 3 else features, count * points
-            )
+    def _as_points(self, rows: np.ndarray, groups: int) -> np.ndarray:
+        denoiser = self._network.denoiser
+        return rows.reshape(groups, -1, 4, denoiser.plane).swapaxes(2, 3)[:, :, : denoiser.steps]
+
+    def _packed(self, scene: Scene) -> dict[str, torch.Tensor]:
+        config, (buffer, parts), first = self._network.config, self.pack.empty(), 0
+        for kind, capacity in self._capacities.items():
+            entities = scene.entities[kind]
+            count, features = len(entities.slots), entities.features
+            if features.ndim == 3:
+                parts[kind].reshape(capacity, -1, features.shape[2])[:count, : features.shape[1]] = features
+            else:
+                parts[kind][:count] = features
             if entities.attributes is not None:
-                inputs[f"{kind}_attributes"] = padded(torch.from_numpy(entities.attributes), count)
-            positions.append(padded(torch.from_numpy(position_features(kind, entities, config)), count))
-        inputs["positions"] = padded(torch.cat(positions), self._tokens)
-        valid = inputs["positions"][:, 4 : 4 + CLASSES].sum(1, keepdim=True)
+                parts[f"{kind}_attributes"][:count] = entities.attributes
+            # Pose, one-hot class and, for the route, one-hot slot: all that is embedded linearly on top of a token.
+            positions = parts["positions"][first : first + count]
+            positions[:, :4] = entities.poses
+            positions[:, 4 + KIND_CLASSES[kind]] = 1
+            if kind == "route":
+                positions[np.arange(count), 4 + CLASSES + entities.slots] = 1
+            parts["valid"][first : first + count] = 1
+            first += capacity
 
+        valid = parts["valid"].T
+        parts["fusion_mask"][:] = parts["token_mask"][:] = (1 - valid) * MASKED
+        parts["token_shares"][:] = valid / config.token_num
         # In the released model absent tokens take part in cross-attention and in the turn head's mean.
-        multiplicity = valid.T.clone()
-        multiplicity[0, -1] = 0 if config.later_revision else config.token_num - valid.sum()
-        start = to_planes(torch.from_numpy(scene.start), self._network.denoiser.plane)
-        return inputs | {
-            "valid": valid,
-            "fusion_mask": (1 - valid.T) * MASKED,
-            "token_mask": multiplicity.log().nan_to_num(neginf=MASKED),
-            "token_shares": multiplicity / config.token_num,
-            "agent_mask": padded(torch.zeros(1, len(scene.agents)), 1, self._agents, MASKED),
-            "start": padded(start, self._agents).flatten(0, 1),
-        }
+        if not config.later_revision and (absent := config.token_num - np.count_nonzero(valid)):
+            parts["token_mask"][0, -1], parts["token_shares"][0, -1] = math.log(absent), absent / config.token_num
+        parts["agent_mask"][0, len(scene.agents) :] = MASKED
+        self._as_points(parts["start"], len(scene.start))[:, : len(scene.agents)] = scene.start
+        return {name: torch.from_numpy(x) for name, x in {"scene": buffer, **parts}.items()}
 
     def tokens(self, values: Values) -> Tensor:
         encoder = self._network.encoder

@@ -15,9 +15,11 @@ from tt_policy_nodes.device.threads import without_workers
 from tt_policy_nodes.errors import ConfigError, InputError
 from tt_policy_nodes.planner.buckets import fitted
 from tt_policy_nodes.planner.checkpoint import ModelFiles, read_checkpoint
-from tt_policy_nodes.planner.inputs import read_scene
+from tt_policy_nodes.planner.inputs import RoadCache, read_scene
 
 if TYPE_CHECKING:
+    import torch
+
     from tt_policy_nodes.device import DeviceManager
     from tt_policy_nodes.planner.network import PlannerNetwork
 
@@ -63,6 +65,7 @@ class DiffusionPlanner:
     def __init__(self, device: DeviceManager, network: PlannerNetwork) -> None:
         self._device, self._network = device, network
         self.config = network.config
+        self._road: RoadCache = {}
 
     @classmethod
     @without_workers()
@@ -80,8 +83,8 @@ class DiffusionPlanner:
     ) -> DiffusionPlanner:
         """Load a folder or hub name with ONNX graphs or a `.pth` file.
 
-        `buckets` are the scene sizes to capture on the card; torch computes each scene at its own size.
-        Without `guidance` the card starts sooner, with no traces for it, and a guided plan is refused.
+        `buckets` are the scene sizes to capture on a card or a GPU; the CPU computes each scene at its own size.
+        Without `guidance` the device starts sooner, with no traces for it, and a guided plan is refused.
         `replaces` is the planner that the device holds now, which stays if this one fails to load.
         """
         if not 1 <= batch_size <= LARGEST_BATCH:
@@ -105,34 +108,39 @@ class DiffusionPlanner:
         """The plan for Autoware's raw input tensors, given with or without a batch axis of 1."""
         return self.plan_batch(scene, guidance)[0]
 
-    @without_workers()
     def plan_batch(self, scene: Mapping[str, ArrayLike], guidance: Guidance | None = None) -> list[Plan]:
         """One plan for each of the `batch_size` entries of `sampled_trajectories`. They share the other tensors."""
         config, batch = self.config, self._network.batch_size
-        if guidance and guidance.is_on and not self._network.guided:
+        is_guided = guidance is not None and guidance.is_on
+        if is_guided and not self._network.guided:
             raise ConfigError("This planner was loaded with guidance=False.")
-        present = read_scene(scene, config, batch)
-        layout = self._network.layout_for(present.counts)
-        settings, on_route = (
-            layout.guide.pack(guidance, present.route) if guidance and guidance.is_on else (None, False)
-        )
-        outputs = self._device.run(NAME, self._network, layout.call(present, settings), urgent=True)
+        present = read_scene(scene, config, batch, self._road)
+        layout, on_route = self._network.layout_for(present.counts), False
+
+        def guidance_inputs() -> dict[str, torch.Tensor]:
+            nonlocal on_route
+            assert guidance is not None
+            inputs, on_route = layout.guide.pack(guidance, present.route)
+            return inputs
+
+        call = layout.call(present, guidance_inputs if is_guided else None)
+        outputs = self._device.run(NAME, self._network, call, urgent=True)
 
         agents, mean, std = present.agents, config.state_mean, config.state_std
         predictions = np.zeros((batch, config.agent_num + 1, config.future_len, 4), np.float32)
         final = layout.trajectories(outputs["final"], batch)[:, : len(agents), 1:]
-        predictions[:, agents] = final * std[agents] + mean[agents]
+        predictions[:, agents] = final = final * std[agents] + mean[agents]
         iterates = layout.trajectories(outputs["ego_iterates"], len(outputs["ego_iterates"]) // batch).copy()
         iterates[:, :, 0] = present.start[:, 0, 0]
         iterates = iterates * std[0] + mean[0]
-        ego = {name: rows[:: len(rows) // batch].numpy().copy() for name, rows in outputs.items()}
-        if not (np.isfinite(predictions[:, agents]).all() and np.isfinite(ego["turn_logits"]).all()):
+        ego = {name: rows.numpy()[:: len(rows) // batch].copy() for name, rows in outputs.items()}
+        if not (np.isfinite(final).all() and np.isfinite(ego["turn_logits"]).all()):
             raise InputError(
                 "The planner gave values that are not finite. Check the weights and the scale of the inputs."
             )
 
         def guided_by(entry: int) -> frozenset[str]:
-            terms = [term for term in ("start", "stop") if settings and ego[f"{term}_triggered"][entry, 0]]
+            terms = [term for term in ("start", "stop") if is_guided and ego[f"{term}_triggered"][entry, 0]]
             return frozenset([*terms, "centerline"] if on_route else terms)
 
         return [Plan(predictions[b], ego["turn_logits"][b], iterates[:, b], guided_by(b)) for b in range(batch)]

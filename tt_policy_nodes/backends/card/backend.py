@@ -1,24 +1,23 @@
-"""Graphs on a Tenstorrent device: allocate everything, warm everything up, and only then capture."""
+"""Graphs on a Tenstorrent device, with a trace for each stage."""
 
 from __future__ import annotations
 
-import gc
 import logging
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 
 import torch
 import ttnn
-from tqdm import tqdm
 
+from tt_policy_nodes.backends.capturing import CapturingBackend, InputBuffer
 from tt_policy_nodes.backends.card.fused import CHECKED_WITH, FusedOps
 from tt_policy_nodes.backends.card.host import Claim
+from tt_policy_nodes.backends.card.inputs import input_buffer, pack_buffer
 from tt_policy_nodes.backends.card.ops import StockOps
 from tt_policy_nodes.backends.card.recording import check_capture, count_costs, recording
 from tt_policy_nodes.backends.card.traces import MockTrace, Trace
-from tt_policy_nodes.backends.card.weight_cache import tiled
-from tt_policy_nodes.backends.graph import Backend, Call, Graph, Stage
+from tt_policy_nodes.backends.graph import Call, Graph, Input, Pack, Stage, Values
 from tt_policy_nodes.errors import DeviceError, gist
 
 TRACE_REGION_BYTES = 2 << 30  # generous, because after one overflow every later capture fails
@@ -31,15 +30,15 @@ class _Buffers:
     """A graph's inputs and the values that cross its stages, at fixed places in DRAM."""
 
     values: dict[str, ttnn.Tensor]  # or tuples of them, as `Ops.keys` gives
-    written: dict[str, torch.Tensor] = field(default_factory=dict)
     use_l1: bool = True
 
 
-class CardBackend(Backend):
+class CardBackend(CapturingBackend):
     ops: StockOps
 
     def __init__(self, claim: Claim, fast: bool) -> None:
-        self._claim = claim
+        super().__init__()
+        self._claim, self.precision = claim, "fast" if fast else "accurate"
         try:
             self._device = ttnn.open_device(device_id=claim.device_id, trace_region_size=TRACE_REGION_BYTES)
         except RuntimeError as error:
@@ -47,52 +46,20 @@ class CardBackend(Backend):
         fused = version("ttnn") == CHECKED_WITH
         self.ops = (FusedOps if fused else StockOps)(self._device, fast)
         self._buffers: dict[Graph, _Buffers] = {}
-        self._traces: dict[Stage, Trace] = {}
         self._costs: dict[Stage, dict[str, int]] = {}
         kernels = (
             "fused kernels" if fused else f"stock operations (the fused kernels were checked with {CHECKED_WITH} only)"
         )
         self.description = (
             f"ttnn {version('ttnn')} on {claim.kind} {claim.device_id} ({self._device.arch().name.lower()}, "
-            f"{'x'.join(map(str, self.ops.grid))} cores), {'fast' if fast else 'accurate'} precision, {kernels}"
+            f"{'x'.join(map(str, self.ops.grid))} cores), {self.precision} precision, {kernels}"
         )
 
-    def prepare(self, graphs: Sequence[Graph]) -> None:
-        self.release()
-        stages = [(graph, stage) for graph in graphs for stage in graph.stages]
-        try:
-            with tqdm(total=2 * len(stages), unit="stage", delay=2, mininterval=2) as progress:
-                for graph in graphs:
-                    progress.set_description(f"Compiling {graph.name}", refresh=False)
-                    self._warm_up(graph, progress)
-                gc.collect()
-                progress.set_description("Capturing traces", refresh=False)
-                for graph, stage in stages:
-                    self._capture(graph, stage)
-                    progress.update()
-        except BaseException:
-            self.release()
-            raise
-
     def release(self) -> None:
-        for trace in self._traces.values():
-            trace.release()
-        self._traces.clear()
+        super().release()
         self._buffers.clear()
         self._costs.clear()
-
-    def run(self, call: Call) -> Generator[None, None, dict[str, torch.Tensor]]:
-        buffers = self._buffers[call.graph]
-        for name, values in call.inputs.items():
-            if buffers.written.get(name) is not values:
-                ttnn.copy_host_to_device_tensor(tiled(values, buffers.values[name].dtype), buffers.values[name])
-                buffers.written[name] = values
-        for index, stage in enumerate(call.stages):
-            if index:
-                yield
-            self._traces[stage].replay()
-        # `cpu` waits without the interpreter's lock; `to_torch` of a device tensor would stop every other thread.
-        return {name: ttnn.to_torch(buffers.values[name].cpu()).float() for name in call.outputs}
+        self.ops.homes.clear()
 
     def costs(self, stages: Sequence[Stage]) -> dict[str, dict[str, int]]:
         return {stage.name: dict(self._costs[stage]) for stage in stages if stage in self._costs}
@@ -113,20 +80,27 @@ class CardBackend(Backend):
         finally:
             self._claim.release()
 
-    def _warm_up(self, graph: Graph, progress: tqdm) -> None:
-        """Compiles every program, and allocates the values that cross stages."""
-        inputs = {
-            name: tiled(torch.zeros(spec.rows, spec.width), self.ops.dtype(spec.precision))
-            for name, spec in graph.inputs.items()
-        }
-        buffers = self._buffers[graph] = _Buffers({name: ttnn.to_device(x, self._device) for name, x in inputs.items()})
+    def _allocate(self, name: str, spec: Input | Pack) -> InputBuffer:
+        return pack_buffer(self._device, spec) if isinstance(spec, Pack) else input_buffer(self._device, name, spec)
+
+    def _wait_at_border(self) -> None:
+        ttnn.synchronize_device(self._device)  # which gives up the interpreter's lock
+
+    def _download(self, call: Call) -> dict[str, torch.Tensor]:
+        values = self._buffers[call.graph].values
+        # `cpu` waits without the interpreter's lock; `to_torch` of a device tensor would stop every other thread.
+        return {name: ttnn.to_torch(values[name].cpu()).float() for name in call.outputs}
+
+    def _warm_up(self, graph: Graph, inputs: Values) -> Iterator[None]:
+        """Also allocates the values that cross stages."""
+        buffers = self._buffers[graph] = _Buffers(dict(inputs))
         for stage in graph.stages:
             if not self._fits_l1(buffers, stage):
                 log.warning("%s does not fit in L1 at these sizes, so it keeps its activations in DRAM.", graph.name)
                 buffers.use_l1 = False
                 for earlier in graph.stages[: graph.stages.index(stage) + 1]:
                     self._dispatch(buffers, earlier)
-            progress.update()
+            yield
         ttnn.synchronize_device(self._device)
 
     def _fits_l1(self, buffers: _Buffers, stage: Stage) -> bool:
@@ -138,14 +112,14 @@ class CardBackend(Backend):
             raise
         return True
 
-    def _capture(self, graph: Graph, stage: Stage) -> None:
+    def _capture(self, graph: Graph, stage: Stage) -> Trace:
         def run() -> None:
             with recording() as nodes:
                 self._dispatch(self._buffers[graph], stage)
             check_capture(nodes, stage.name)
             self._costs[stage] = count_costs(nodes, self.ops.weights, self.ops.products, self.ops.cores)
 
-        self._traces[stage] = (MockTrace if self._claim.kind == "mock" else Trace)(self._device, run)
+        return (MockTrace if self._claim.kind == "mock" else Trace)(self._device, run)
 
     def _dispatch(self, buffers: _Buffers, stage: Stage) -> None:
         self.ops.products.clear()
@@ -155,10 +129,12 @@ class CardBackend(Backend):
                 homes = tuple(self._home_for(x) for x in _parts(result))
                 buffers.values[name] = homes if isinstance(result, tuple) else homes[0]
             for x, home in zip(_parts(result), _parts(buffers.values[name]), strict=True):
-                ttnn.copy(x, home)
+                if x is not home:
+                    ttnn.copy(x, home)
 
     def _home_for(self, x: ttnn.Tensor) -> ttnn.Tensor:
-        return ttnn.empty(list(x.shape), x.dtype, ttnn.TILE_LAYOUT, self._device, ttnn.DRAM_MEMORY_CONFIG)
+        """`x` itself, if the operation that made it wrote it to a home."""
+        return x if any(x is home for home in self.ops.homes.values()) else self.ops.new_home(x.shape, x.dtype)
 
 
 def _parts(value: ttnn.Tensor | tuple[ttnn.Tensor, ...]) -> tuple[ttnn.Tensor, ...]:

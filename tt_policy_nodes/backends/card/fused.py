@@ -9,7 +9,7 @@ import ttnn
 from tt_policy_nodes.backends.card.numerics import CUT_LOSS, TILE
 from tt_policy_nodes.backends.card.ops import Product, SplitOperand, StockOps, tiles
 from tt_policy_nodes.backends.card.programs import Buffer, launch
-from tt_policy_nodes.backends.ops import Heads, Norm, Precision
+from tt_policy_nodes.backends.ops import GREY, Heads, Linear, Norm, PatchGrid, Precision
 
 CHECKED_WITH = "0.78.0"  # the kernels use ttnn's internal C++ interface, which changes between releases
 
@@ -19,6 +19,12 @@ _LONGEST_HALF_ATTENTION = 3  # rows of tiles; beyond it ttnn's own kernel is wor
 
 
 class FusedOps(StockOps):
+    def patches(self, pixels: ttnn.Tensor, grid: PatchGrid) -> ttnn.Tensor:
+        shape = grid.images * grid.rows, 3 * grid.patch**2
+        sizes = {"DOWN": grid.down, "ACROSS": grid.across, "PATCH": grid.patch, "MERGE": grid.merge, "ROWS": grid.rows}
+        buffers = {"PIXELS": Buffer(pixels, grid.patch)}
+        return self._launch("patches", shape[0], buffers, {**sizes, "GREY": GREY}, shape, ttnn.bfloat16, split=False)
+
     def split(self, x: ttnn.Tensor) -> SplitOperand:
         return self._sum([(x, None)], split=True)
 
@@ -91,6 +97,15 @@ class FusedOps(StockOps):
 
     def keys(self, kv: ttnn.Tensor, heads: Heads) -> tuple[ttnn.Tensor, ...]:
         return (kv,)
+
+    def lasting_keys(self, context: ttnn.Tensor, layer: Linear, heads: Heads) -> tuple[ttnn.Tensor, ...]:
+        if layer.precision is Precision.SPLIT:
+            return super().lasting_keys(context, layer, heads)
+        rows, dtype = context.shape[0], self.dtype(layer.precision)
+        if (key := (layer.weight.tensor_id, rows)) not in self.homes:
+            self.homes[key] = self.new_home((rows, layer.weight.shape[1]), dtype)
+        self._product(context, layer, self.homes[key])
+        return (self.homes[key],)
 
     def cross_attention(
         self, q: ttnn.Tensor, keys: tuple[ttnn.Tensor, ...], heads: Heads, mask: ttnn.Tensor | None

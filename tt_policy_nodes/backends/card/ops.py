@@ -14,7 +14,18 @@ from tt_policy_nodes.backends.card.matmul import plan_matmul
 from tt_policy_nodes.backends.card.numerics import CUT_LOSS, TILE, split_weights, uncut
 from tt_policy_nodes.backends.card.weight_cache import WeightCache, tiled
 from tt_policy_nodes.backends.layers import Affine
-from tt_policy_nodes.backends.ops import Activation, Binary, Heads, Linear, Norm, Ops, Precision
+from tt_policy_nodes.backends.ops import (
+    GREY,
+    PATCH_ORDER,
+    Activation,
+    Binary,
+    Heads,
+    Linear,
+    Norm,
+    Ops,
+    PatchGrid,
+    Precision,
+)
 from tt_policy_nodes.errors import CheckpointError
 
 TILE_BYTES = {ttnn.float32: 4096, ttnn.bfloat16: 2048, ttnn.bfloat8_b: 1088}
@@ -76,6 +87,7 @@ class StockOps(Ops):
         self.weights: set[int] = set()  # the ids of the tensors that were uploaded at load
         self.use_l1 = True
         self.products: list[Product] = []  # since the list was last cleared
+        self.homes: dict[tuple[int, int], ttnn.Tensor] = {}  # of lasting products, by their weight's id and rows
         self._cache = WeightCache()
         self._ones: dict[int, ttnn.Tensor] = {}
         # Two passes drop the last bit of a bfloat16 activation, which nearly doubles GR00T's error.
@@ -97,6 +109,10 @@ class StockOps(Ops):
         size = math.prod(batch) * tiles(rows) * tiles(width) * TILE_BYTES[dtype]
         fits = self.use_l1 and size <= _L1_SHARE * self.cores
         return ttnn.L1_MEMORY_CONFIG if fits else ttnn.DRAM_MEMORY_CONFIG
+
+    def new_home(self, shape: Sequence[int], dtype: ttnn.DataType) -> ttnn.Tensor:
+        """The place of a value that crosses stages. Only the warm-up may ask for one."""
+        return ttnn.empty(list(shape), dtype, ttnn.TILE_LAYOUT, self.device, ttnn.DRAM_MEMORY_CONFIG)
 
     def _like(self, x: ttnn.Tensor) -> ttnn.MemoryConfig:
         return self.memory(list(x.shape), x.dtype)
@@ -141,6 +157,14 @@ class StockOps(Ops):
     def _row(self, values: torch.Tensor | None, precision: Precision) -> ttnn.Tensor | None:
         return None if values is None else self.constant(values[None], precision)
 
+    def patches(self, pixels: ttnn.Tensor, grid: PatchGrid) -> ttnn.Tensor:
+        count, width = grid.down * grid.across, 3 * grid.patch**2
+        x = ttnn.permute(ttnn.reshape(ttnn.typecast(pixels, ttnn.bfloat16), grid.blocks), PATCH_ORDER)
+        x = ttnn.subtract(ttnn.to_layout(ttnn.reshape(x, (grid.images, count, width)), ttnn.TILE_LAYOUT), GREY)
+        if count < grid.rows:
+            x = ttnn.pad(x, [(0, 0), (0, grid.rows - count), (0, 0)], 0.0)
+        return ttnn.reshape(x, (grid.images * grid.rows, width))
+
     def linear(self, x: ttnn.Tensor | SplitOperand, layer: Linear) -> ttnn.Tensor:
         self.stop_if_cancelled()
         if isinstance(x, SplitOperand):
@@ -152,7 +176,7 @@ class StockOps(Ops):
     def matmul(self, a: ttnn.Tensor, b: ttnn.Tensor) -> ttnn.Tensor:
         return self._product(a, Linear(b, None, None, Precision.SINGLE))
 
-    def _product(self, x: ttnn.Tensor, layer: Linear) -> ttnn.Tensor:
+    def _product(self, x: ttnn.Tensor, layer: Linear, home: ttnn.Tensor | None = None) -> ttnn.Tensor:
         dtype, (rows, inner), columns = self.dtype(layer.precision), x.shape, layer.weight.shape[1]
         shape = tiles(rows), tiles(inner), tiles(columns)
         plan = plan_matmul(shape, self.grid, (TILE_BYTES[x.dtype], TILE_BYTES[layer.weight.dtype], TILE_BYTES[dtype]))
@@ -181,7 +205,8 @@ class StockOps(Ops):
             dtype=dtype,
             program_config=program,
             compute_kernel_config=self._exact if layer.precision.wide else self._half,
-            memory_config=self.memory((rows, columns), dtype),
+            memory_config=self.memory((rows, columns), dtype) if home is None else ttnn.DRAM_MEMORY_CONFIG,
+            optional_output_tensor=home,
         )
 
     def split(self, x: ttnn.Tensor) -> SplitOperand:

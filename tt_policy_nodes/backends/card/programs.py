@@ -27,6 +27,13 @@ class Buffer:
     def dtype(self) -> ttnn.DataType:
         return self.content.dtype if isinstance(self.content, ttnn.Tensor) else self.content
 
+    @property
+    def page_bytes(self) -> int:
+        """A tile's, or a row's for pixels, which have no tiles."""
+        if isinstance(self.content, ttnn.Tensor) and self.content.layout == ttnn.ROW_MAJOR_LAYOUT:
+            return int(self.content.buffer_aligned_page_size())
+        return TILE_BYTES[self.dtype]
+
 
 @cache
 def _source(*names: str) -> str:
@@ -58,7 +65,7 @@ def launch(
     layouts: list[int] = []
     descriptors, modes = [], [ttnn.UnpackToDestMode.Default] * _BUFFERS
     for index, name in enumerate([*tensors, *(name for name in buffers if name not in tensors)]):
-        buffer, size = buffers[name], TILE_BYTES[buffers[name].dtype]
+        buffer, size = buffers[name], buffers[name].page_bytes
         macros |= {f"CB_{name}": index, f"BYTES_{name}": size}
         descriptors.append(
             ttnn.CBDescriptor(buffer.tiles * size, cores, [ttnn.CBFormatDescriptor(index, buffer.dtype, size)])

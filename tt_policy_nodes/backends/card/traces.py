@@ -25,8 +25,7 @@ class Trace:
             raise
 
     def replay(self) -> None:
-        """Waits, without the interpreter's lock, so that the next stage can be another model's."""
-        ttnn.execute_trace(self._device, self._id, cq_id=0, blocking=True)
+        ttnn.execute_trace(self._device, self._id, cq_id=0, blocking=False)
 
     def release(self) -> None:
         ttnn.release_trace(self._device, self._id)
