@@ -11,22 +11,10 @@ import argparse
 import sys
 from pathlib import Path
 
-import torch
-from safetensors.torch import save_file
-
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "test"))
 
-from support.groot import copy_descriptions
-from support.paths import ORACLE
+from support.groot import write_full_seeded
 from support.planner_cases import write_seeded
-from support.seeded_weights import seeded_weights
-
-
-def write_groot(version: str, folder: Path) -> None:
-    copy_descriptions(ORACLE / f"groot/{version}/full", folder)
-    seeded = seeded_weights(folder / "manifest.json", 0)
-    save_file({name: torch.from_numpy(values).bfloat16() for name, values in seeded}, folder / "model.safetensors")
-
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -37,4 +25,4 @@ if __name__ == "__main__":
         if model == "planner":
             write_seeded(args.folder / model)
         else:
-            write_groot(model, args.folder / model)
+            write_full_seeded(model, args.folder / model)

@@ -6,7 +6,7 @@ import pytest
 from support.loopback import keep_on_loopback
 from support.paths import NO_SHARED
 
-MAY_SKIP_IN_CI = ("simulator", "card", "ros2_launch")
+MAY_SKIP_IN_CI = ("simulator", "card", "gpu", "full_size", "ros2_launch")
 
 keep_on_loopback()
 
@@ -49,6 +49,16 @@ def ros2_launch(ros):
         return ros.start("ros2", "launch", *target, *arguments, PYTHONPATH=os.environ.get("PYTHONPATH", ""))
 
     return launch
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        from tt_policy_nodes.backends.cuda.gpu import gpu_problem
+
+        if problem := gpu_problem(0, float32=False):
+            pytest.skip(f"needs a GPU: {problem.split('. ')[0]}")
+    if item.get_closest_marker("full_size") and "full_size" not in item.config.option.markexpr:
+        pytest.skip("runs only with -m full_size")
 
 
 def _fail_if_skipped_in_ci(report):

@@ -32,6 +32,7 @@ SENSORS = {"/front": picture, "/wrist": picture, "/joint_states": lambda time: j
 @pytest.fixture(autouse=True)
 def machine(tmp_path, monkeypatch):
     """A machine with nothing of Tenstorrent's, which a test can furnish."""
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     for module, names in {
         host: ("DEVICE_FOLDER", "PCI_FOLDER"),
         installation: ("HUGE_PAGES", "MOUNTS", "DRIVER_FOLDER", "SYSTEM_SFPI"),

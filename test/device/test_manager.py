@@ -18,8 +18,9 @@ from tt_policy_nodes.planner import DiffusionPlanner
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
-    """A machine without a card, to which a test adds what the driver would."""
+    """A machine without a card or a GPU, to which a test adds what the driver would."""
     monkeypatch.delenv("TT_METAL_SIMULATOR", raising=False)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     for name in ("DEVICE_FOLDER", "PCI_FOLDER", "LOCK_FOLDER"):
         (tmp_path / name).mkdir()
         monkeypatch.setattr(host, name, tmp_path / name)

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 
 from support.paths import ORACLE, SHARED, oracle
-from support.seeded_weights import seeded_tensor
+from support.seeded_weights import seeded_tensor, seeded_weights
 from support.untrained import write_byte_tokenizer
 from tt_policy_nodes.groot import GrootPolicy
 
@@ -63,6 +63,14 @@ def write_full_size(version, folder):
     with (folder / "model.safetensors").open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         file.truncate(8 + len(text) + end)
+    return folder
+
+
+def write_full_seeded(version, folder):
+    """Up to 7 GB, with the weights that NVIDIA's full-size outputs were made with."""
+    copy_descriptions(ORACLE / f"groot/{version}/full", folder)
+    seeded = seeded_weights(folder / "manifest.json", 0)
+    save_file({name: torch.from_numpy(values).bfloat16() for name, values in seeded}, folder / "model.safetensors")
     return folder
 
 

@@ -2,28 +2,53 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING
 
 from tt_policy_nodes.backends.card import host
+from tt_policy_nodes.errors import ConfigError
 
 if TYPE_CHECKING:
     from tt_policy_nodes.backends.graph import Backend
 
 BACKENDS = ("auto", "ttnn", "torch", "cuda", "mock")
+PRECISIONS = ("accurate", "fast", "float32")
+
+log = logging.getLogger(__name__)
 
 
-def resolve_backend(name: str) -> str:
-    """A card that is busy, broken or without its driver is an error, and no reason to take torch."""
+def has_card() -> bool:
+    """Also one that is busy, broken or without its driver: that is an error, and no reason to run elsewhere."""
+    return bool(host.card_ids()) or host.card_on_bus()
+
+
+def resolve_backend(name: str, device_id: int = 0, precision: str = "accurate") -> str:
+    """`auto` takes a card, then a GPU, then the CPU. A card cannot compute in float32."""
     if name != "auto":
         return name
-    return "ttnn" if host.card_ids() or host.card_on_bus() else "torch"
+    if precision != "float32" and has_card():
+        return "ttnn"
+
+    from tt_policy_nodes.backends.cuda.gpu import gpu_count, gpu_problem
+
+    if gpu_count():
+        if not (problem := gpu_problem(device_id, precision == "float32")):
+            return "cuda"
+        log.warning("The GPU is not used. %s", problem)
+    return "torch"
 
 
-def open_backend(name: str, device_id: int, fast: bool, threads: int | None) -> Backend:
-    if name in ("torch", "cuda"):
+def open_backend(name: str, device_id: int, fast: bool, threads: int | None, float32: bool = False) -> Backend:
+    if name == "torch":
         from tt_policy_nodes.backends.torch_backend import TorchBackend
 
-        return TorchBackend(threads, gpu=device_id if name == "cuda" else None)
+        return TorchBackend(threads, None, fast)
+    if name == "cuda":
+        from tt_policy_nodes.backends.cuda.backend import open_gpu
+
+        return open_gpu(device_id, float32, threads)
+    if float32:
+        raise ConfigError(f"A card cannot compute in float32. Use backend:=cuda or torch in place of {name}.")
 
     claim = host.claim(device_id, mock=name == "mock")
     try:

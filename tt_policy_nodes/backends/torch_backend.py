@@ -1,216 +1,46 @@
-"""The operation set in float32 torch. It is the reference for the card, and it is differentiable."""
+"""Graphs on torch's own operations, run one by one at each call's exact sizes."""
 
 from __future__ import annotations
 
-import math
-import platform
-from collections.abc import Callable, Generator, Sequence
-from functools import partial
-from typing import Literal
+from collections.abc import Generator, Sequence
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from tt_policy_nodes.backends.graph import Backend, Call, Graph, Stage
-from tt_policy_nodes.backends.layers import padded
-from tt_policy_nodes.backends.ops import (
-    GREY,
-    PATCH_ORDER,
-    Activation,
-    Binary,
-    Heads,
-    Linear,
-    Norm,
-    Ops,
-    PatchGrid,
-    Precision,
-)
+from tt_policy_nodes.backends.torch_ops import TorchOps
 from tt_policy_nodes.errors import DeviceError
 
-_GROUPS_IN_CACHE = 48  # of the planner's mixer, at 32 kB each
+CPU_INFO = Path("/proc/cpuinfo")
 
 
-# These may overwrite their argument.
-_ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
-    None: lambda x: x,
-    "gelu": functional.gelu,
-    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
-    "silu": partial(functional.silu, inplace=True),
-    "relu": torch.relu_,
-}
-# oneDNN's name, scalars and algorithm. Its relu is left out because it turns NaN into zero, which would hide a fault.
-_FUSED: dict[Activation | None, tuple[str, list[float], str]] = {
-    None: ("none", [], ""),
-    "gelu": ("gelu", [], "none"),
-    "gelu_tanh": ("gelu", [], "tanh"),
-    "silu": ("swish", [], ""),
-}
-_BINARY: dict[Binary, Callable[[Tensor, Tensor], Tensor]] = {
-    "subtract": torch.sub,
-    "multiply": torch.mul,
-    "divide": torch.div,
-    "minimum": torch.minimum,
-    "maximum": torch.maximum,
-    "less": lambda a, b: (a < b).float(),
-}
-
-
-class TorchOps(Ops):
-    def __init__(self, tile: int = 1, device: str = "cpu") -> None:
-        """With `tile=32` the networks pad, mask and choose buckets as on the card, which tests use."""
-        super().__init__()
-        self.tile, self.static, self.device = tile, tile > 1, torch.device(device)
-        self._packs = (
-            self.device.type == "cpu" and platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
-        )
-        self.flops = 0  # of all products so far
-
-    def constant(self, values: Tensor, precision: Precision) -> Tensor:
-        return values.to(self.device, torch.float32).contiguous()
-
-    def make_linear(
-        self, weight: Tensor, bias: Tensor | None, precision: Precision, activation: Activation | None = None
-    ) -> Linear:
-        self.stop_if_cancelled()
-        weight = self.constant(weight, precision)
-        if self._packs and not weight.requires_grad:
-            # A plain product lays its weights out anew on every call, and takes MKL, which is half as fast on AMD.
-            weight = torch.ops.mkldnn._reorder_linear_weight(weight, None)
-        return Linear(weight, self._optional(bias), activation, precision)
-
-    def make_norm(
-        self, gain: Tensor | None, bias: Tensor | None, epsilon: float, precision: Precision, rms: bool = False
-    ) -> Norm:
-        return Norm(self._optional(gain), self._optional(bias), epsilon, rms, precision)
-
-    def _optional(self, values: Tensor | None) -> Tensor | None:
-        return None if values is None else self.constant(values, Precision.SINGLE)
-
-    def patches(self, pixels: Tensor, grid: PatchGrid) -> Tensor:
-        patches = pixels.reshape(grid.blocks).permute(PATCH_ORDER).reshape(grid.images, grid.down * grid.across, -1)
-        return padded(patches.float() - GREY, grid.rows).flatten(0, 1)
-
-    def linear(self, x: Tensor, layer: Linear) -> Tensor:
-        self.flops += 2 * x.shape[0] * layer.weight.numel()
-        if not layer.weight.is_mkldnn:
-            return _ACTIVATIONS[layer.activation](functional.linear(x, layer.weight, layer.bias))
-        fused, after = (layer.activation, None) if layer.activation in _FUSED else (None, layer.activation)
-        return _ACTIVATIONS[after](
-            torch.ops.mkldnn._linear_pointwise.default(x, layer.weight, layer.bias, *_FUSED[fused])
-        )
-
-    def map_groups(self, function: Callable[[Tensor, int], Tensor], x: Tensor, groups: int) -> Tensor:
-        parts = math.ceil(groups / _GROUPS_IN_CACHE) if self.device.type == "cpu" else 1
-        blocks = x.unflatten(0, (groups, -1)).tensor_split(parts)
-        return torch.cat([function(block.flatten(0, 1), len(block)) for block in blocks])
-
-    def norm(self, x: Tensor, norm: Norm) -> Tensor:
-        if norm.rms:
-            return functional.rms_norm(x, list(x.shape[-1:]), norm.gain, norm.epsilon)
-        return functional.layer_norm(x, x.shape[-1:], norm.gain, norm.bias, norm.epsilon)
-
-    def attention(
-        self,
-        qkv: Tensor,
-        heads: Heads,
-        batch: int = 1,
-        mask: Tensor | None = None,
-        rotation: tuple[Tensor, Tensor] | None = None,
-        head_norms: tuple[Norm, Norm] | None = None,
-    ) -> Tensor:
-        q, k, v = _heads(qkv, batch, heads.size).split([heads.count, heads.kv_count, heads.kv_count], dim=1)
-        if head_norms is not None:
-            q, k = self.norm(q, head_norms[0]), self.norm(k, head_norms[1])
-        if rotation is not None:
-            q, k = _rotate(q, *rotation), _rotate(k, *rotation)
-        return self._attend(q, k, v, mask)
-
-    def keys(self, kv: Tensor, heads: Heads) -> tuple[Tensor, ...]:
-        return _heads(kv, 1, heads.size).contiguous().chunk(2, dim=1)
-
-    def cross_attention(self, q: Tensor, keys: tuple[Tensor, ...], heads: Heads, mask: Tensor | None) -> Tensor:
-        return self._attend(_heads(q, 1, heads.size), keys[0], keys[1], mask)
-
-    def _attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
-        if (shared := q.shape[1] // k.shape[1]) > 1:
-            k, v = k.repeat_interleave(shared, dim=1), v.repeat_interleave(shared, dim=1)
-        self.flops += 4 * q.numel() * k.shape[2]
-        mixed = functional.scaled_dot_product_attention(q, k, v, mask, scale=1.0)
-        return mixed.transpose(1, 2).reshape(q.shape[0] * q.shape[2], -1)
-
-    def add(self, a: Tensor, b: Tensor, activation: Activation | None = None) -> Tensor:
-        total = a + b if len(b) in (1, len(a)) else (a.unflatten(0, (-1, len(b))) + b).flatten(0, 1)
-        return _ACTIVATIONS[activation](total)
-
-    def multiply_add(self, base: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        return torch.addcmul(base, a, b)
-
-    def binary(self, name: Binary, a: Tensor, b: Tensor | float) -> Tensor:
-        return _BINARY[name](a, b if isinstance(b, Tensor) else a.new_tensor(b))
-
-    def sqrt(self, x: Tensor) -> Tensor:
-        return x.sqrt()
-
-    def fold_rows(self, name: Literal["sum", "min"], x: Tensor) -> Tensor:
-        return x.sum(1, keepdim=True) if name == "sum" else x.amin(1, keepdim=True)
-
-    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        return a @ b
-
-    def group_means(self, x: Tensor, groups: int) -> Tensor:
-        return x.unflatten(0, (groups, -1)).mean(1)
-
-    def first_rows(self, x: Tensor, groups: int) -> Tensor:
-        return x[:: len(x) // groups]
-
-    def transpose(self, x: Tensor, groups: int) -> Tensor:
-        if not x.is_inference():
-            return x.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
-        # Shuffling channels that lie last in memory is the one transpose that torch vectorises: six times as fast.
-        pixels = x.reshape(1, groups, 1, -1).permute(0, 3, 1, 2)
-        rows = len(x) // groups
-        return functional.channel_shuffle(pixels, rows).permute(0, 2, 3, 1).reshape(-1, rows)
-
-    def join_rows(self, x: Tensor, count: int) -> Tensor:
-        return x.reshape(len(x) // count, -1)
-
-    def pad_rows(self, x: Tensor, rows: int) -> Tensor:
-        return functional.pad(x, (0, 0, 0, rows - len(x)))
-
-    def slice(self, x: Tensor, axis: int, start: int, stop: int) -> Tensor:
-        return x.narrow(axis, start, stop - start)
-
-    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
-        return torch.cat(list(parts), axis)
-
-
-def _heads(x: Tensor, batch: int, size: int) -> Tensor:
-    """`[batch * rows, heads * size]` to `[batch, heads, rows, size]`."""
-    return x.reshape(batch, len(x) // batch, -1, size).transpose(1, 2)
-
-
-def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    first, second = x.chunk(2, dim=-1)
-    return torch.addcmul(x * cos, torch.cat([-second, first], dim=-1), sin)
+def cpu_has_bfloat16() -> bool:
+    """Without these instructions bfloat16 is slower than float32."""
+    return CPU_INFO.exists() and "avx512_bf16" in CPU_INFO.read_text()
 
 
 class TorchBackend(Backend):
-    """Runs stages as they come: there is nothing to allocate or capture."""
+    """There is nothing to allocate or capture. `fast` gives GR00T bfloat16 products on a CPU that has them."""
 
     ops: TorchOps
-    precision = "float32"
 
-    def __init__(self, threads: int | None, gpu: int | None) -> None:
+    def __init__(self, threads: int | None, gpu: int | None, fast: bool = False) -> None:
         if threads is not None:
             torch.set_num_threads(threads)
         if gpu is not None and gpu >= torch.cuda.device_count():
             raise DeviceError(f"torch {torch.__version__} sees no CUDA device {gpu}. Use backend:=torch for the CPU.")
-        self.ops = TorchOps(device="cpu" if gpu is None else f"cuda:{gpu}")
+        if fast and cpu_has_bfloat16():
+            self.precision, half, numbers = "fast", torch.bfloat16, "fast precision (GR00T's products in bfloat16)"
+        else:
+            self.precision, half, numbers = "float32", torch.float32, "float32"
+        self.ops = TorchOps(device="cpu" if gpu is None else f"cuda:{gpu}", half=half)
         self._flops: WeakKeyDictionary[Stage, int] = WeakKeyDictionary()
         where = f"the CPU, {torch.get_num_threads()} thread(s)" if gpu is None else torch.cuda.get_device_name(gpu)
-        self.description = f"torch {torch.__version__} in float32 on {where}"
+        self.description = f"torch {torch.__version__} in {numbers} on {where}"
+        if fast and self.precision != "fast":
+            self.description += " (the fast precision needs a CPU with AVX-512 BF16)"
 
     def prepare(self, graphs: Sequence[Graph]) -> None:
         pass
@@ -227,7 +57,7 @@ class TorchBackend(Backend):
             with torch.inference_mode():
                 values.update(stage.run(values))
             self._flops[stage] = self.ops.flops - before
-        return {name: values[name].cpu() for name in call.outputs}
+        return {name: values[name].cpu().float() for name in call.outputs}
 
     def costs(self, stages: Sequence[Stage]) -> dict[str, dict[str, int]]:
         return {stage.name: {"flops": self._flops[stage]} for stage in stages}

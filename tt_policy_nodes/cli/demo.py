@@ -14,7 +14,7 @@ _LAST_DOMAIN = 232
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", help="a new folder for the bag, the picture and the files (default: demo-N)")
-    parser.add_argument("--backend", choices=("auto", "ttnn", "torch"), default="auto")
+    parser.add_argument("--backend", choices=("auto", "ttnn", "cuda", "torch"), default="auto")
     parser.add_argument("--checkpoint", help="your own GR00T for the arm: a folder or hub name")
     parser.add_argument("--model", help="your own planner for the car: a folder or hub name")
     parser.add_argument("--only", choices=("arm", "car"))

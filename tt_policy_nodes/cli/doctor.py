@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         print("\nThe rest cannot be checked before the installation is mended.")
     else:
         setup, parameters = _settings(args)
-        findings += _show("Device", check_card(parameters["backend"], parameters["device_id"]))
+        findings += _show("Device", check_card(parameters["backend"], parameters["device_id"], parameters["precision"]))
         if wants_robot or parameters["checkpoint"] or parameters["robot"]:
             findings += _show(f"Bag {args.bag}" if args.bag else "Robot", _check_robot(args, setup, parameters))
     errors = _count(findings, "error")

@@ -1,4 +1,4 @@
-"""Checks of this Python, ROS and the card. They open no device, and need nothing beyond the standard library."""
+"""Checks of this Python, ROS and the device. Only that of a GPU needs more than the standard library."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import importlib
 import os
 import shutil
 import sys
+import sysconfig
 from collections.abc import Iterator
 from importlib import metadata, util
 from pathlib import Path
 
 from tt_policy_nodes.backends.card import host
+from tt_policy_nodes.backends.choice import has_card
 from tt_policy_nodes.control.findings import Finding
 
 HUGE_PAGES = Path("/sys/kernel/mm/hugepages/hugepages-1048576kB/nr_hugepages")
@@ -82,14 +84,41 @@ def check_ros(is_needed: bool) -> Iterator[Finding]:
         )
 
 
-def check_card(backend: str, device_id: int) -> Iterator[Finding]:
-    cards = host.card_ids()
-    if backend in ("torch", "cuda", "mock"):
+def check_card(backend: str, device_id: int, precision: str = "accurate") -> Iterator[Finding]:
+    if backend in ("torch", "mock"):
         yield Finding("ok", f"The back end is {backend}, which needs no card.")
-    elif backend == "auto" and not cards and not host.card_on_bus():
-        yield Finding("ok", "There is no Tenstorrent card, so the models run on torch. --backend ttnn checks for one.")
+    elif backend == "cuda":
+        yield from _gpu(device_id, precision, is_needed=True)
+    elif backend == "auto" and (precision == "float32" or not has_card()):
+        if not has_card():
+            yield Finding("ok", "There is no Tenstorrent card. --backend ttnn checks for one.")
+        yield from _gpu(device_id, precision, is_needed=False)
     else:
-        yield from (_driver(cards, device_id), _huge_pages(device_id), *_ttnn())
+        yield from (_driver(host.card_ids(), device_id), _huge_pages(device_id), *_ttnn())
+
+
+def _gpu(device_id: int, precision: str, is_needed: bool) -> Iterator[Finding]:
+    try:
+        from tt_policy_nodes.backends.cuda.gpu import gpu_count, gpu_problem
+    except ImportError:  # `check_python` names what is missing
+        return
+    if not is_needed and not gpu_count():
+        yield Finding("ok", "torch sees no GPU, so the models run on torch on the CPU. --backend cuda says why.")
+    elif problem := gpu_problem(device_id, precision == "float32"):
+        yield Finding("error" if is_needed else "warning", problem)
+    elif precision == "float32" or (_folder_of("triton") and _can_build_modules()):
+        yield Finding("ok", f"The models run on GPU {device_id}.")
+    else:
+        yield Finding(
+            "warning",
+            f"The models run on GPU {device_id}, but slowly without Triton, which comes with torch's usual wheel and "
+            "needs a C compiler and Python's headers: apt install gcc python3-dev",
+        )
+
+
+def _can_build_modules() -> bool:
+    has_compiler = any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
+    return has_compiler and Path(sysconfig.get_path("include"), "Python.h").exists()
 
 
 def _driver(cards: list[int], device_id: int) -> Finding:

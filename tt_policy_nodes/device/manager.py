@@ -8,14 +8,15 @@ import logging
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Generator, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from tt_policy_nodes.backends.choice import BACKENDS, open_backend, resolve_backend
+from tt_policy_nodes.backends.choice import BACKENDS, PRECISIONS, has_card, open_backend, resolve_backend
 from tt_policy_nodes.device.allocator import return_freed_memory, reuse_freed_memory
 from tt_policy_nodes.device.scheduler import Scheduler
-from tt_policy_nodes.errors import ConfigError, DeviceError, PolicyNodesError, choices, gist
+from tt_policy_nodes.errors import ConfigError, DeviceError, PolicyNodesError, choices
 
 if TYPE_CHECKING:
     import torch
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from tt_policy_nodes.backends.graph import Backend, Call, Graph, Stage
     from tt_policy_nodes.backends.ops import Ops
 
-PRECISIONS = ("accurate", "fast")
 _CLOSE_TIMEOUT = 30.0  # seconds; longer than any one stage or kernel compilation
 _CLOSE_TIMEOUT_AFTER_HANG = 1.0
 
@@ -44,9 +44,10 @@ N = TypeVar("N", bound=Network)
 class DeviceManager:
     """Load the models, call `start`, and then use them from any thread.
 
-    `backend` is "ttnn", "torch", "cuda" (torch on a GPU), "mock" (ttnn with no card and no values) or "auto", which
-    takes torch only where there is no card. `threads` limits the CPU threads of the torch back end. Once a stage of
-    a model has taken `device_timeout` seconds, every call raises DeviceError.
+    `backend` is "ttnn", "cuda", "torch" (the CPU), "mock" (ttnn with no card and no values) or "auto", which takes a
+    card, then a GPU, then the CPU. `precision` is "accurate", "fast" or "float32", and `effective_precision` is what
+    the back end makes of it. `threads` limits torch's CPU threads. Once a stage of a model has taken `device_timeout`
+    seconds, every call raises DeviceError.
     """
 
     def __init__(
@@ -67,9 +68,10 @@ class DeviceManager:
             raise ConfigError(f"threads must be at least 1, but is {threads}.")
         if device_timeout is not None and not device_timeout > 0:
             raise ConfigError(f"device_timeout must be above 0, but is {device_timeout}.")
-        self.backend = resolve_backend(backend)
+        self.backend = resolve_backend(backend, device_id, precision)
         self.device_id, self.precision, self.device_timeout = device_id, precision, device_timeout
         self.is_abandoned = False  # `close` had to leave it open
+        self.last_run: dict[str, tuple[float, float]] = {}  # by model: `time.perf_counter` before and after
         self._networks: dict[str, Network] = {}
         self._last_stages: dict[str, Sequence[Stage]] = {}
         self._frozen: set[str] = set()
@@ -84,11 +86,12 @@ class DeviceManager:
         except BaseException:
             self.close()
             raise
-        log.info(
-            "Back end: %s%s",
-            self.description,
-            " (no card found)" if (backend, self.backend) == ("auto", "torch") else "",
-        )
+        self.effective_precision = self._opened.precision
+        passed_over = ""
+        if backend == "auto" and self.backend != "ttnn":
+            card = "the card has no float32" if has_card() else "no card found"
+            passed_over = f" ({card}, and no GPU to use)" if self.backend == "torch" else f" ({card})"
+        log.info("Back end: %s%s", self.description, passed_over)
 
     @property
     def has_values(self) -> bool:
@@ -126,7 +129,7 @@ class DeviceManager:
             self._catches_sigterm = False
 
     def costs(self) -> dict[str, dict[str, Any]]:
-        """What each model's last call dispatched: totals, and each stage under "stages". torch counts only "flops"."""
+        """What each model's last call dispatched: totals, and each stage under "stages". Off the card, only "flops"."""
 
         def count() -> dict[str, dict[str, Any]]:
             counted = {name: self._opened.costs(stages) for name, stages in self._last_stages.items()}
@@ -135,7 +138,7 @@ class DeviceManager:
         return self._scheduler.exclusive(count)
 
     def memory(self) -> dict[str, int]:
-        """The card's DRAM outside its trace region, that region, and the programs in all traces. Empty on torch."""
+        """The card's DRAM outside its trace region, that region, and the programs in all traces. Empty elsewhere."""
         return self._scheduler.exclusive(self._opened.memory)
 
     def freeze(self, reason: str) -> None:
@@ -151,7 +154,10 @@ class DeviceManager:
 
     def run(self, name: str, network: Network, call: Call, urgent: bool = False) -> dict[str, torch.Tensor]:
         """Run a loaded network and wait for its outputs. An urgent call overtakes others at their next stage border."""
-        return self._scheduler.result(self._scheduler.submit(self._stages(name, network, call), urgent))
+        began = time.perf_counter()
+        outputs = self._scheduler.result(self._scheduler.submit(self._stages(name, network, call), urgent))
+        self.last_run[name] = began, time.perf_counter()
+        return outputs
 
     @property
     def _opened(self) -> Backend:
@@ -159,7 +165,8 @@ class DeviceManager:
         return self._backend
 
     def _open(self, threads: int | None) -> str:
-        self._backend = open_backend(self.backend, self.device_id, self.precision == "fast", threads)
+        fast, float32 = self.precision == "fast", self.precision == "float32"
+        self._backend = open_backend(self.backend, self.device_id, fast, threads, float32)
         return self._backend.description
 
     def _shut(self) -> None:
@@ -195,7 +202,8 @@ class DeviceManager:
         except PolicyNodesError:
             raise
         except RuntimeError as error:
-            raise DeviceError(f"Loading the {name} model onto {self.backend} failed: {gist(error)}") from error
+            cause = self._opened.explain(error)
+            raise DeviceError(f"Loading the {name} model onto {self.backend} failed: {cause}") from error
 
     def _prepare(self, networks: dict[str, Network]) -> None:
         reuse_freed_memory()
@@ -204,7 +212,9 @@ class DeviceManager:
         except PolicyNodesError:
             raise
         except RuntimeError as error:
-            raise DeviceError(f"Warming up and capturing on {self.backend} failed: {gist(error)}") from error
+            raise DeviceError(
+                f"Warming up and capturing on {self.backend} failed: {self._opened.explain(error)}"
+            ) from error
 
     def _restore(self, cause: Exception) -> None:
         gc.collect()  # frees what the failed model had put on the card
@@ -223,8 +233,7 @@ class DeviceManager:
         try:
             outputs = yield from self._opened.run(call)
         except Exception as error:  # C++ errors also arrive as ValueError, IndexError and MemoryError
-            cause = gist(error) or type(error).__name__
-            raise DeviceError(f"The {name} model failed on {self.backend}: {cause}") from error
+            raise DeviceError(f"The {name} model failed on {self.backend}: {self._opened.explain(error)}") from error
         self._last_stages[name] = call.stages
         return outputs
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tt_policy_nodes.backends.choice import BACKENDS
+from tt_policy_nodes.backends.choice import BACKENDS, PRECISIONS
 from tt_policy_nodes.errors import ConfigError, choices, in_known_case
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
@@ -56,12 +56,12 @@ COMMON = (
     Parameter(
         "backend",
         "auto",
-        "Where the network runs. auto takes a Tenstorrent card if there is one, else torch on the CPU. "
-        "cuda is torch on a GPU, and is untested. mock is ttnn with no card and no values.",
+        "Where the network runs. auto takes a Tenstorrent card (ttnn), then an NVIDIA GPU (cuda), then the CPU "
+        "(torch). mock is ttnn with no card and no values.",
         choices=BACKENDS,
     ),
     Parameter("device_id", 0, "Which card or GPU to open.", low=0),
-    Parameter("precision", "accurate", "The card's number formats.", choices=("accurate", "fast")),
+    Parameter("precision", "accurate", "The number formats. float32 is for a GPU or a CPU.", choices=PRECISIONS),
     Parameter(
         "threads",
         0,

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: Triton kernels, with a CUDA graph for each stage."""
