@@ -37,9 +37,17 @@ class LanguageLayer:
         self.down_proj = ops.make_linear(mlp.tensor("down_proj.weight", width, hidden), None, HALF)
 
     def __call__(self, stream: Stream, mask: Tensor, rotation: tuple[Tensor, Tensor]) -> None:
+        self.update(stream, self.attend(self.project(stream), mask, rotation))
+
+    def project(self, stream: Stream) -> Tensor:
+        return self._ops.linear(stream.normed(self.input_layernorm), self.qkv_proj)
+
+    def attend(self, qkv: Tensor, mask: Tensor, rotation: tuple[Tensor, Tensor]) -> Tensor:
+        """The one step in which rows meet."""
+        return self._ops.attention(qkv, self.heads, 1, mask, rotation, (self.q_norm, self.k_norm))
+
+    def update(self, stream: Stream, mixed: Tensor) -> None:
         ops = self._ops
-        qkv = ops.linear(stream.normed(self.input_layernorm), self.qkv_proj)
-        mixed = ops.attention(qkv, self.heads, 1, mask, rotation, (self.q_norm, self.k_norm))
         stream.add(ops.linear(mixed, self.o_proj))
         y = stream.normed(self.post_attention_layernorm)
         stream.add(

@@ -18,6 +18,7 @@ from tt_policy_nodes.backends.ops import MASKED, Precision, Tensor
 from tt_policy_nodes.groot.config import GrootConfig
 from tt_policy_nodes.groot.language import rope_angles
 from tt_policy_nodes.groot.model import GrootModel
+from tt_policy_nodes.groot.prefix import Prefix
 from tt_policy_nodes.groot.towers import ImageBatch
 
 # Layers in one stage. A plan may have to wait for a whole stage, and each border costs a copy and a round trip.
@@ -35,9 +36,18 @@ def _runs(count: int, most: int) -> Iterator[range]:
 
 
 class GrootNetwork:
-    def __init__(self, model: GrootModel, image_sizes: Sequence[tuple[int, int]], most_text_tokens: int) -> None:
+    def __init__(
+        self,
+        model: GrootModel,
+        image_sizes: Sequence[tuple[int, int]],
+        most_text_tokens: int,
+        keeps_prefix: bool = False,
+    ) -> None:
+        """`keeps_prefix` computes the prompt's start only when the prompt changes, unless shapes are static."""
         self.model, self._ops, self._config = model, model.ops, model.config
         config = model.config
+        self._keeps_prefix = keeps_prefix and not model.ops.static
+        self._prefix: Prefix | None = None
         self._grids = [token_grid(config, size) for size in image_sizes]
         self._batches = [
             ImageBatch(self.model.tower, size, [index for index, own in enumerate(image_sizes) if own == size])
@@ -171,19 +181,31 @@ class GrootNetwork:
         return {name: ops.concat(parts, 0) for name, parts in results.items()}
 
     def _read(self, run: range, values: Values) -> Values:
-        ops, rows = self._ops, values["text"].shape[0]
-        stream = Stream(ops, values["hidden"] if run.start else values["text"])
+        ops, layers, prefix = self._ops, self.model.layers, self._prefix_of(values)
+        text = prefix.left_out(values["text"]) if prefix else values["text"]
+        rows, mask, rotation = text.shape[0], values["causal_mask"], (values["cos"], values["sin"])
+        stream = Stream(ops, values["hidden"] if run.start else text)
         if not run.start:
             stream.add(ops.pad_rows(values["image_features"], rows))
         for number in run:
-            self.model.layers[number](stream, values["causal_mask"], (values["cos"], values["sin"]))
+            if prefix:
+                prefix.run(layers[number], stream, mask, rotation)
+            else:
+                layers[number](stream, mask, rotation)
             if number < len(self.model.tower.deepstack):
                 stream.add(ops.pad_rows(values[f"deepstack{number}"], rows))
-        if run.stop < len(self.model.layers):
+        if run.stop < len(layers):
             return {"hidden": stream.total()}
+        if prefix:
+            stream = Stream(ops, prefix.completed(stream.total()))
         return {
             "backbone_features": stream.total() if self.model.last_norm is None else stream.normed(self.model.last_norm)
         }
+
+    def _prefix_of(self, values: Values) -> Prefix | None:
+        if self._keeps_prefix and (self._prefix is None or self._prefix.text is not values["text"]):
+            self._prefix = Prefix(self._ops, self.model.layers, values, self._image_rows)
+        return self._prefix
 
     def _context(self, values: Values) -> Values:
         """All that the sampler's steps share."""

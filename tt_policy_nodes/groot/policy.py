@@ -105,7 +105,12 @@ class GrootPolicy:
         )
         network = device.load(
             NAME,
-            lambda ops: GrootNetwork(GrootModel(ops, tensors, config, robot), image_sizes, prompt.most_text_tokens),
+            lambda ops: GrootNetwork(
+                GrootModel(ops, tensors, config, robot),
+                image_sizes,
+                prompt.most_text_tokens,
+                keeps_prefix=device.backend == "torch",
+            ),
             None if replaces is None else replaces._network,
         )
         return cls(device, network, robot, sizes, pipeline, prompt, seed)
