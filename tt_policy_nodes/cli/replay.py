@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
             raise ConfigError(f"{file} is a folder or is named like an input. Give the verdict a file of its own.")
 
     report = Report(args.report) if args.report else None
-    results = []
+    results, expected = [], _for_each(args.bags, args.expect)
     with (
         logging_redirect_tqdm(),
         Replayer(
@@ -75,9 +75,10 @@ def run(args: argparse.Namespace) -> int:
             latency=args.latency,
             tolerances=dict(args.tolerance),
             horizon=args.horizon,
+            expect=None if args.expect_motion else expected[0],
         ) as replayer,
     ):
-        for bag, output, expect in zip(args.bags, outputs, _for_each(args.bags, args.expect), strict=True):
+        for bag, output, expect in zip(args.bags, outputs, expected, strict=True):
             results.append(replayer.run(bag, output, expect=expect, expect_motion=args.expect_motion, report=report))
             print(results[-1], flush=True)
     if len(results) > 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.nodes.host import Host, Node
@@ -26,9 +26,14 @@ def parameter_names(classes: Iterable[type[Node]]) -> set[str]:
 
 
 def device_for(hosts: Sequence[Host]) -> DeviceManager:
-    """The one device of a process. A node that leaves a setting out follows the node that gives it."""
+    """The one device of a process."""
     from tt_policy_nodes.device import DeviceManager
 
+    return DeviceManager(**device_settings(hosts))
+
+
+def device_settings(hosts: Sequence[Host]) -> dict[str, Any]:
+    """The arguments of `DeviceManager`. A node that leaves a setting out follows the node that gives it."""
     settings = {}
     for name in ("backend", "device_id", "precision", "threads", "device_timeout"):
         given = {host.name: host.parameters[name] for host in hosts if host.parameters.is_given(name)}
@@ -39,4 +44,4 @@ def device_for(hosts: Sequence[Host]) -> DeviceManager:
         settings[name] = next(iter(given.values()), hosts[0].parameters[name])
     for name in ("threads", "device_timeout"):
         settings[name] = settings[name] or None
-    return DeviceManager(**settings)
+    return settings

@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -75,6 +75,16 @@ class Bag:
                     yield Record(topic, time, Encoded(data, self.topics[topic].type, self._store(topic, data)))
             except Exception as error:  # damaged bytes can trip a parser in any way
                 self._note(f"{path.name} is damaged ({error}), and was read only up to there.")
+
+    def custom_data(self) -> dict[str, str]:
+        """What the bag's writer noted in its metadata. An MCAP file has a copy, so it may be moved alone."""
+        readers = [file.metadata for _, file in self._files if isinstance(file, McapFile)]
+        for read in [(self.path / "metadata.yaml").read_bytes, *readers]:
+            with suppress(OSError, yaml.YAMLError, AttributeError, KeyError):
+                content = yaml.safe_load(read())
+                entries = content.get("rosbag2_bagfile_information", content)["custom_data"]
+                return {str(key): str(value) for key, value in entries.items()}
+        return {}
 
     def listing(self) -> str:
         """The topics, one to a line, for a message to the user."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ def require_new(path: Path) -> None:
 class BagWriter:
     """A new bag, which is whole once it is closed."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, custom_data: Mapping[str, str] | None = None) -> None:
         self.counts: dict[str, int] = {}  # by topic
         self._path = path
         self._failure: ConfigError | None = None
@@ -34,6 +34,8 @@ class BagWriter:
             self._writer.open()
         except (WriterError, OSError) as error:
             raise ConfigError(f"The bag {path} cannot be made: {error}") from error
+        for key, value in (custom_data or {}).items():
+            self._writer.set_custom_data(key, value)
 
     def write(self, source: Publisher | Subscription, time: int, data: bytes) -> None:
         topic = source.topic

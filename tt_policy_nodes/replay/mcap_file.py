@@ -17,12 +17,13 @@ from tt_policy_nodes.replay.storage import Row, Topic, offered_qos
 
 _MAGIC = b"\x89MCAP0\r\n"
 _RECORD = struct.Struct("<BQ")  # opcode, length
-_FOOTER, _CHUNK, _DATA_END = 0x02, 0x06, 0x0F
+_FOOTER, _CHUNK, _METADATA, _DATA_END = 0x02, 0x06, 0x0C, 0x0F
+_BAG_METADATA = b"serialized_metadata"  # the key under which rosbag2 keeps a copy of metadata.yaml
 
 
 class McapFile:
     def __init__(self, path: Path) -> None:
-        self.is_cut = False
+        self._path, self.is_cut = path, False
         self._reader = McapReader(path)
         try:
             self._reader.open()
@@ -43,6 +44,16 @@ class McapFile:
             [each for each in self._reader.connections if each.topic in topics], start, stop
         ):
             yield connection.topic, time, data
+
+    def metadata(self) -> bytes:
+        """The file's own last copy of what metadata.yaml holds, or nothing."""
+        text = b""
+        with self._path.open("rb") as file:
+            for opcode, start, end in _whole_records(file, len(_MAGIC), self._path.stat().st_size):
+                if opcode == _METADATA:
+                    entry = file.read(end - start).partition(_BAG_METADATA)[2]
+                    text = entry[4 : 4 + int.from_bytes(entry[:4], "little")] or text
+        return text
 
     def close(self) -> None:
         self._reader.close()
@@ -90,14 +101,19 @@ class _MendedMcap(io.RawIOBase):
         super().close()
 
 
-def _end_of_whole_records(file: BinaryIO, position: int, size: int) -> int:
+def _whole_records(file: BinaryIO, position: int, size: int) -> Iterator[tuple[int, int, int]]:
+    """Each one's opcode, and the start and end of its content. The file stands at that start."""
     while position + _RECORD.size <= size:
         file.seek(position)
         opcode, length = _RECORD.unpack(file.read(_RECORD.size))
-        if opcode in (0, _FOOTER, _DATA_END) or position + _RECORD.size + length > size:
+        start, position = position + _RECORD.size, position + _RECORD.size + length
+        if opcode in (0, _FOOTER, _DATA_END) or position > size:
             break
-        position += _RECORD.size + length
-    return position
+        yield opcode, start, position
+
+
+def _end_of_whole_records(file: BinaryIO, position: int, size: int) -> int:
+    return max((end for _, _, end in _whole_records(file, position, size)), default=position)
 
 
 def _salvage_chunk(chunk: bytes) -> bytes:

@@ -7,16 +7,18 @@ import math
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
+from tt_policy_nodes.backends.choice import resolve_backend
+from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError
 from tt_policy_nodes.messages.codec import SECOND
-from tt_policy_nodes.nodes.assembly import device_for, parameter_names
+from tt_policy_nodes.nodes.assembly import device_settings, parameter_names
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.lockstep import Lockstep, LockstepHost
 from tt_policy_nodes.nodes.parameters import Parameters
@@ -27,6 +29,7 @@ from tt_policy_nodes.replay import compare
 from tt_policy_nodes.replay.arguments import NodeSetup, node_setups
 from tt_policy_nodes.replay.bag import FOR_EVER, Bag
 from tt_policy_nodes.replay.bag_writer import BagWriter, require_new, signals_held
+from tt_policy_nodes.replay.origin import BACKEND_KEY, PRECISION_KEY, Origin, following, origin_of
 from tt_policy_nodes.replay.playback import clock_at, play
 from tt_policy_nodes.replay.recorder import Recorder
 from tt_policy_nodes.replay.result import Check, Result
@@ -55,26 +58,25 @@ class Replayer:
         latency: float = 0.0,
         tolerances: float | Mapping[str, float] | None = None,
         horizon: float = math.inf,
+        expect: PathLike | None = None,
     ) -> None:
+        """With `expect`, the first bag that `run` will get as that, the models are loaded on its back end at once."""
         if not (0 <= start < end and 0 <= latency < math.inf and horizon >= 0):
             raise ConfigError("start, latency and horizon must be seconds that are not negative, and end after start.")
         self._start, self._end, self._latency, self._horizon = start, end, latency, horizon
         files = [params_files] if isinstance(params_files, (str, os.PathLike)) else params_files
         self._setups = node_setups(files, ros_args, [nodes] if isinstance(nodes, str) else nodes)
+        self._given_tolerances, self._cleanup = tolerances, ExitStack()
         self._policy: GrootPolicy | None = None
         self._planner: DiffusionPlanner | None = None
-
-        # A first set of nodes loads the models and tells their topics. Each bag then gets fresh nodes.
+        self._opened: tuple[str, str] | None = None  # the back end and the precision
         self._hosts = self._hosts_in(_Unheard(0))
-        with ExitStack() as cleanup:
-            self._device = cleanup.enter_context(device_for(self._hosts))
-            self._signals = {
-                host: signals_of(self._node(setup, host), host)
-                for setup, host in zip(self._setups, self._hosts, strict=True)
-            }
-            self._tolerances = compare.tolerances_for(tolerances, list(chain(*self._signals.values())))
-            self._device.start()
-            self._cleanup = cleanup.pop_all()
+        self._settings = device_settings(self._hosts)
+        origin = None
+        if expect is not None:
+            with suppress(InputError), Bag(expect) as bag:  # `run` reports what is wrong with it
+                origin = origin_of(bag)
+        self._open_for(origin)
 
     def __enter__(self) -> Replayer:
         return self
@@ -94,7 +96,8 @@ class Replayer:
         """Whatever is wrong with the bags is in the result, and is not raised. Without `output`, none is kept."""
         if expect_motion and expect is None:
             expect = bag
-        result = Result(str(bag), expected=None if expect is None else str(expect), backend=self._device.description)
+        result = Result(str(bag), expected=None if expect is None else str(expect))
+        self._name_device(result)
         with ExitStack() as cleanup:
             section = None
             try:
@@ -104,9 +107,19 @@ class Replayer:
                 source = cleanup.enter_context(Bag(bag))
                 expected = None if expect is None else cleanup.enter_context(Bag(expect))
                 self._require_inputs(source)
+                origin = origin_of(expected) if expected and not expect_motion else None
+                self._open_for(origin)
+                self._name_device(result)
                 result.output = str(output) if output else None
                 world = self._replay(source, path, result)
                 written = cleanup.enter_context(Bag(path))
+                if origin and origin.precision and origin != (result.backend_name, result.precision):
+                    result.warnings.insert(
+                        0,
+                        f"The expected bag was made on {origin.backend} at {origin.precision} precision, and this "
+                        f"replay ran on {result.backend_name} at {result.precision}. Rounding alone makes them differ.",
+                    )
+                    log.warning("Warning: %s", result.warnings[0])
                 if expected:
                     result.checks = list(self._checks(world, written, expected, expect_motion))
                     result.problems += [] if result.checks else ["Nothing to compare: every tolerance is inf."]
@@ -124,6 +137,42 @@ class Replayer:
             if report:
                 report.add(result, section)
         return result
+
+    def _open_for(self, origin: Origin | None) -> None:
+        """Load the models on the device that suits an expected bag, unless they are there."""
+        asked = self._settings["backend"], self._settings["device_id"], self._settings["precision"]
+        if origin is None:
+            backend, precision = resolve_backend(*asked), asked[2]
+        else:
+            is_given = any(host.parameters.is_given("precision") for host in self._hosts)
+            backend, precision = following(origin, *asked, is_given)
+        choice = backend, "float32" if (backend, precision) == ("torch", "accurate") else precision
+        if choice == self._opened:
+            return
+        if origin is not None and (backend, precision) != asked[::2]:
+            log.info("To match the expected bag, the back end is %s and the precision %s.", *choice)
+        self._cleanup.close()
+        self._opened = self._policy = self._planner = None
+        settings = self._settings if origin is None else {**self._settings, "backend": backend, "precision": precision}
+
+        # A first set of nodes loads the models and tells their topics. Each bag then gets fresh nodes.
+        hosts = self._hosts_in(_Unheard(0))
+        with ExitStack() as cleanup:
+            self._device = cleanup.enter_context(DeviceManager(**settings))
+            signals = {
+                host: signals_of(self._node(setup, host), host) for setup, host in zip(self._setups, hosts, strict=True)
+            }
+            self._tolerances = compare.tolerances_for(self._given_tolerances, list(chain(*signals.values())))
+            self._device.start()
+            self._hosts, self._signals, self._opened, self._cleanup = hosts, signals, choice, cleanup.pop_all()
+
+    def _name_device(self, result: Result) -> None:
+        device = self._device
+        result.backend, result.backend_name, result.precision = (
+            device.description,
+            device.backend,
+            device.effective_precision,
+        )
 
     def _hosts_in(self, world: Lockstep) -> list[LockstepHost]:
         foreign = parameter_names(setup.node for setup in self._setups) | {"autostart"}
@@ -164,7 +213,8 @@ class Replayer:
         layout = "{desc} {percentage:3.0f}% |{bar}| {n:.1f} of {total:.1f} s, {remaining} left"
         with ExitStack() as cleanup:
             stop_if_asked = cleanup.enter_context(signals_held())
-            writer = cleanup.enter_context(closing(BagWriter(output)))
+            made_on = {BACKEND_KEY: result.backend_name, PRECISION_KEY: result.precision}
+            writer = cleanup.enter_context(closing(BagWriter(output, made_on)))
             world = Recorder(writer, clock_at(bag, start), self._latency)
             bar = cleanup.enter_context(
                 tqdm(desc=bag.path.name, total=length, bar_format=layout, disable=None, leave=False)
@@ -223,7 +273,7 @@ def replay(
     from tt_policy_nodes.replay.report import Report
 
     page = Report(Path(report).expanduser()) if report else None
-    with Replayer(params_files, **settings) as replayer:
+    with Replayer(params_files, expect=None if expect_motion else expect, **settings) as replayer:
         result = replayer.run(bag, output, expect=expect, expect_motion=expect_motion, report=page)
     if page:
         page.write()

@@ -55,12 +55,14 @@ class Result:
     bag: str
     output: str | None = None
     expected: str | None = None
-    backend: str = ""
+    backend: str = ""  # in words
     duration: float = 0.0  # seconds of the bag's clock
     messages: dict[str, int] = field(default_factory=dict)  # published, by topic
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    backend_name: str = ""  # as the parameter `backend` spells it
+    precision: str = ""  # the one in force
 
     @property
     def passed(self) -> bool:
