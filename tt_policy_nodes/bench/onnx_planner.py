@@ -1,4 +1,4 @@
-"""Autoware's three ONNX graphs on ONNX Runtime with the solver between them, as the baseline on a CPU."""
+"""Autoware's three ONNX graphs on ONNX Runtime with the solver between them, as the planner's peer."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tt_policy_nodes.errors import CheckpointError, ConfigError
+from tt_policy_nodes.errors import CheckpointError
 from tt_policy_nodes.planner.checkpoint import SPLIT_GRAPHS, find_arguments
 from tt_policy_nodes.planner.config import read_config
 from tt_policy_nodes.planner.solver import schedule
@@ -16,11 +16,11 @@ _STEPS = 10
 
 
 class OnnxPlanner:
-    def __init__(self, folder: Path, threads: int) -> None:
-        try:
-            import onnxruntime
-        except ImportError:
-            raise ConfigError("--onnx needs the onnxruntime package. Install it with pip.") from None
+    def __init__(
+        self, folder: Path, threads: int, provider: str = "CPUExecutionProvider", gpu: int | None = None
+    ) -> None:
+        import onnxruntime
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.force_spinning_stop", "1")  # or its idle threads slow the other down
@@ -28,8 +28,9 @@ class OnnxPlanner:
         if missing := [path for path in paths if not path.exists()]:
             raise CheckpointError(f"{missing[0]} is missing. --onnx takes the folder of the three split graphs.")
         self._config = read_config(find_arguments(folder))
-        self._sessions = [onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]) for path in paths]
-        self.version = onnxruntime.__version__
+        providers = [(provider, {} if gpu is None else {"device_id": gpu})]
+        self._sessions = [onnxruntime.InferenceSession(path, options, providers) for path in paths]
+        self.version, self.provider = onnxruntime.__version__, self._sessions[0].get_providers()[0]
 
     def plan(self, scene: Mapping[str, np.ndarray]) -> np.ndarray:
         """The ego's x and y in metres."""

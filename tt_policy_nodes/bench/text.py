@@ -45,20 +45,26 @@ def _table(entry: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _measurements(entry: Mapping[str, Any], matmul_gflops: float | None) -> Iterator[str]:
-    def percentiles(times: Mapping[str, float]) -> str:
-        return ", ".join(f"{label} {value:.1f}" for label, value in times.items()) + " ms"
+    def row(label: str, times: Mapping[str, float]) -> str:
+        return f"  {label:22}" + "".join(f"{value:12.2f}" for value in times.values())
 
-    if latency := entry.get("latency_ms"):
-        yield f"  measured: {percentiles(latency)}"
-        if matmul_gflops:
-            rate = entry["flops"] / latency["p50"] / 1e6
-            yield f"  {entry['flops'] / 1e9:.1f} GFLOP at {rate:.0f} GFLOP/s; a large product gets {matmul_gflops:.0f}"
-    if baseline := entry.get("onnx_runtime"):
-        times = entry["onnx_runtime_ms"]
-        yield f"  ONNX Runtime {baseline['version']}: {percentiles(times)}"
-        yield (
-            f"  {times['p50'] / entry['latency_ms']['p50']:.2f} times as fast as ONNX Runtime, "
-            f"with plans {baseline['largest_difference_metres']:.1e} m apart"
-        )
+    if whole := entry.get("latency_ms") or entry.get("host_ms"):
+        yield f"  {'measured, ms':22}" + "".join(f"{label:>12}" for label in whole)
+        yield from (row(label, times) for label, times in entry["phases_ms"].items())
+        yield row("whole call", whole)
+    if "host_ms" in entry:
+        yield "  The mock card computes nothing, so these are the host's times alone."
+    if beside := entry.get("beside_groot_ms"):
+        yield row("beside GR00T", beside)
+    if peer := entry.get("peer"):
+        yield row("peer", peer["latency_ms"])
+        onnx = entry.get("onnx_runtime")
+        apart = f", with plans {onnx['largest_difference_metres']:.1e} m apart" if onnx else ""
+        yield f"  {peer['ratio']:.2f} times as fast as {peer['name']}{apart}"
+    elif "latency_ms" in entry:
+        yield "  No peer ran. docs/performance.md names those that can."
+    if matmul_gflops and (latency := entry.get("latency_ms")):
+        rate = entry["flops"] / latency["p50"] / 1e6
+        yield f"  {entry['flops'] / 1e9:.1f} GFLOP at {rate:.0f} GFLOP/s; a large product gets {matmul_gflops:.0f}"
     for name, error in entry.get("difference_from_torch", {}).items():
         yield f"  against torch, {name}: {error['rms']:.3g} RMS, {error['max']:.3g} at most"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,19 +14,22 @@ import torch
 WARM_UP = 2  # calls
 
 
-def time_in_turns(calls: Mapping[str, Callable[[], object]], runs: int) -> dict[str, dict[str, float]]:
-    """Percentiles in milliseconds. The calls alternate, so that other load on the machine meets all alike."""
-    seconds: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(WARM_UP + runs):
-        for name, call in calls.items():
-            start = time.perf_counter()
-            call()
-            seconds[name].append(time.perf_counter() - start)
+def seconds_of(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def percentiles(seconds: Sequence[float] | np.ndarray) -> dict[str, float]:
+    """In milliseconds."""
     ranks = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
-    return {
-        name: {label: float(1e3 * np.percentile(values[WARM_UP:], rank)) for label, rank in ranks.items()}
-        for name, values in seconds.items()
-    }
+    return {label: float(1e3 * np.percentile(seconds, rank)) for label, rank in ranks.items()}
+
+
+def time_in_turns(calls: Mapping[str, Callable[[], object]], runs: int) -> dict[str, dict[str, float]]:
+    """The calls alternate, so that other load on the machine meets all alike."""
+    rounds = [{name: seconds_of(call) for name, call in calls.items()} for _ in range(WARM_UP + runs)]
+    return {name: percentiles([each[name] for each in rounds[WARM_UP:]]) for name in calls}
 
 
 def matmul_gflops() -> float:

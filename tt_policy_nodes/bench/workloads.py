@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from tt_policy_nodes.planner.config import MASKS, STEP_SECONDS, PlannerConfig
 
 SCENES = {"empty": Bucket(0, 12, 3, 0, 0, 0), "typical": Bucket(20, 60, 6, 2, 24, 0), "full": Bucket()}
 INSTRUCTION = "pick up the red cube and put it in the bowl"
+_ROAD = ("lanes", "route_lanes", "polygons", "line_strings")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Workload:
     title: str
     run: Callable[[], dict[str, np.ndarray]]  # gives named results, each in one unit
     scene: dict[str, np.ndarray] | None = None
+    _: KW_ONLY
+    call: Callable[..., object]  # what is timed
+    # Those of call n. Each has its own frames or road, as on a machine that moves, so nothing kept can serve it.
+    arguments: Callable[[int], tuple[Any, ...]]
+    checkpoint: tuple[str, str, str | None] | None = None  # GR00T's, with its embodiment and its data config
 
 
 def groot_workload(
@@ -46,8 +52,12 @@ def groot_workload(
         policy.reset(seed=0)
         return {f"{name}, dataset units": rows for name, rows in policy.act(video, state, INSTRUCTION).items()}
 
-    images = len(robot.cameras) * len(robot.video_history)
-    return Workload("groot", f"GR00T, {robot.tag}, {images} image(s) of {size[0]}x{size[1]}", run)
+    def arguments(number: int) -> tuple[Any, ...]:
+        return {name: clip + np.uint8(number % 256) for name, clip in video.items()}, state, INSTRUCTION
+
+    title = f"GR00T, {robot.tag}, {len(robot.cameras) * len(robot.video_history)} image(s) of {size[0]}x{size[1]}"
+    source = checkpoint, robot.tag, settings.get("data_config")
+    return Workload("groot", title, run, call=policy.act, arguments=arguments, checkpoint=source)
 
 
 def planner_workloads(device: DeviceManager, model: str, scenes: list[str]) -> list[Workload]:
@@ -60,9 +70,14 @@ def planner_workloads(device: DeviceManager, model: str, scenes: list[str]) -> l
         else:
             with np.load(name) as arrays:
                 scene = {key.removeprefix("in_"): arrays[key] for key in arrays}
-        return Workload(
-            "planner", f"Planner, {name}", lambda: {"ego, metres": planner.plan(scene).prediction[0, :, :2]}, scene
-        )
+
+        def run() -> dict[str, np.ndarray]:
+            return {"ego, metres": planner.plan(scene).prediction[0, :, :2]}
+
+        def arguments(number: int) -> tuple[Any, ...]:
+            return ({**scene, **{key: scene[key] * np.float32(1 + number / 1e5) for key in _ROAD}},)
+
+        return Workload("planner", f"Planner, {name}", run, scene, call=planner.plan, arguments=arguments)
 
     return [workload(name) for name in scenes]
 

@@ -1,4 +1,4 @@
-"""`tt-policy bench`: what the models dispatch on ttnn, and how long they take on a card or a CPU."""
+"""`tt-policy bench`: what the models dispatch on ttnn, and how long they take beside their peers."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--scene", nargs="+", default=list(SCENES), help=f"{', '.join(SCENES)} (all by default), or .npz files"
     )
     planner.add_argument(
-        "--onnx", type=Path, help="the folder of the same model's split graphs, to time on ONNX Runtime"
+        "--onnx", type=Path, help="the same model's split graphs for ONNX Runtime, if --model is not their folder"
     )
     parser.add_argument("--backend", choices=BACKENDS, default="auto", help="mock counts a card's work without one")
     parser.add_argument("--device-id", type=int, default=0)
@@ -43,8 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-check",
         action="store_true",
-        help="do not hold the card's values against torch, which needs 11 GB for GR00T",
+        help="do not hold the values against float32 on the CPU, which needs 11 GB for GR00T",
     )
+    parser.add_argument("--no-peer", action="store_true", help="do not time ONNX Runtime or NVIDIA's gr00t package")
     parser.add_argument("--json", type=Path, help="also write the report to this file")
 
 
@@ -56,7 +57,9 @@ def run(args: argparse.Namespace) -> int:
             raise ConfigError(f"The scene '{scene}' is no .npz file and no built-in one. {choices(scene, SCENES)}")
 
     from tt_policy_nodes.bench.measure import measure  # imports torch
+    from tt_policy_nodes.bench.peers import has_onnx_peer
     from tt_policy_nodes.demo.world import MODELS
+    from tt_policy_nodes.planner.checkpoint import find_folder
 
     def load(device: DeviceManager) -> list[Workload]:
         workloads = planner_workloads(device, args.model, args.scene) if args.model else []
@@ -69,8 +72,10 @@ def run(args: argparse.Namespace) -> int:
     if not (args.checkpoint or args.model):
         print("Without --checkpoint or --model this measures the demo's toy models, not the released ones.")
         args.checkpoint, args.model = str(MODELS / "arm"), str(MODELS / "car")
+    if args.model and not args.onnx and has_onnx_peer(folder := find_folder(args.model)):
+        args.onnx = folder
     with DeviceManager(args.backend, args.device_id, args.precision, args.threads) as device:
-        report = measure(device, load, args.runs, args.onnx, check=not args.no_check)
+        report = measure(device, load, args.runs, args.onnx, check=not args.no_check, peers=not args.no_peer)
     print(*report_lines(report), sep="\n")
     if args.json:
         write_text(args.json, json.dumps(report, indent=1) + "\n")
