@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from support.card import in_own_process
-from support.groot import write_full_size
+from support.groot import Case, write_full_size, write_tiny
 from support.planner_cases import read_case, write_seeded
 from support.untrained import write_planner
 from tt_policy_nodes.backends.graph import Call, Graph, Input, Stage
@@ -102,6 +102,24 @@ def test_the_fast_precision_reads_fewer_bytes(tmp_path):
         device.start()
         chunk.run()
         assert_within(device.costs()["groot"], CHUNKS["n16"][0], FAST_N16_GIGABYTES)
+
+
+@in_own_process
+def test_a_plan_takes_one_upload_and_a_chunk_three(tmp_path, monkeypatch):
+    write_planner(tmp_path / "planner")
+    case, uploads = Case("n17/so101"), []
+    with DeviceManager("mock") as device:
+        planner = DiffusionPlanner.load(
+            tmp_path / "planner", device, [Bucket(0, 12, 3, 0, 0, 0)], steps=2, guidance=False
+        )
+        policy = case.load(write_tiny("n17", tmp_path / "groot"), device)
+        device.start()
+        policy.act(case.video, case.state, "pick")  # the prompt stays on the card from here on
+        monkeypatch.setattr("ttnn.copy_host_to_device_tensor", lambda source, _: uploads.append(source.dtype.name))
+        planner.plan(read_case("empty")[0])
+        assert uploads == ["FLOAT32"]
+        policy.act(case.video, case.state, "pick")
+        assert uploads[1:] == ["UINT8", "BFLOAT16", "FLOAT32"]
 
 
 class OneStage:

@@ -1,6 +1,11 @@
 import json
 
+import numpy as np
+import pytest
+
 from support.card import in_own_process
+from tt_policy_nodes.bench import measure
+from tt_policy_nodes.bench.peers import Peer
 from tt_policy_nodes.cli.main import main
 
 
@@ -9,10 +14,30 @@ def bench(tmp_path, *words):
     return json.loads((tmp_path / "report.json").read_text())["workloads"]
 
 
-def test_torch_is_timed(tmp_path, capsys):
-    workloads = bench(tmp_path, "--backend", "torch")
+def assert_split(entry, whole):
+    phases = entry["phases_ms"]
+    assert list(phases) == ["preparation", "device", "decoding"]
+    assert all(0 < times["p50"] <= times["p99"] <= entry[whole]["max"] for times in phases.values())
+
+
+@pytest.mark.parametrize("backend", ["torch", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_each_call_is_timed_in_its_phases(tmp_path, capsys, backend):
+    workloads = bench(tmp_path, "--backend", backend)
     assert len(workloads) == 2 and "toy models" in capsys.readouterr().out
     assert all(entry["flops"] > 0 and "latency_ms" in entry for entry in workloads.values())
+    assert "beside_groot_ms" in workloads["Planner, typical"]
+    for entry in workloads.values():
+        assert_split(entry, "latency_ms")
+
+
+def test_a_peer_gets_the_same_new_inputs_as_we_do_and_one_that_fails_is_left_out(tmp_path, capsys, caplog, monkeypatch):
+    videos = []
+    peers = [Peer("broken", lambda *arguments: 1 / 0), Peer("idle", lambda video, *rest: videos.append(video["front"]))]
+    monkeypatch.setattr(measure, "nvidia_peers", lambda *arguments: peers)
+    (entry,) = (entry for entry in bench(tmp_path, "--backend", "torch").values() if "peer" in entry)
+    assert entry["peer"]["ratio"] == entry["peer"]["latency_ms"]["p50"] / entry["latency_ms"]["p50"]
+    assert "times as fast as idle" in capsys.readouterr().out and "broken failed" in caplog.text
+    assert len(np.unique(np.stack(videos[-5:]).reshape(5, -1), axis=0)) == 5
 
 
 @in_own_process
@@ -20,6 +45,7 @@ def test_the_mock_card_is_counted_and_its_times_are_called_a_model(tmp_path, cap
     for entry in bench(tmp_path, "--backend", "mock").values():
         assert entry["programs"] == sum(stage["programs"] for stage in entry["stages"].values()) > 100
         assert 0 < entry["modelled_lower_bound_ms"] < entry["modelled_serial_ms"] and "latency_ms" not in entry
+        assert_split(entry, "host_ms")
     assert "not a measurement" in capsys.readouterr().out
 
 

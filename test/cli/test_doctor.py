@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from support.bags import write_bag
+from support.gpu import show_gpu
 from support.host import START
 from support.paths import ROOT, oracle
 from support.policy import joint_state, picture
@@ -73,6 +74,16 @@ def test_a_sound_installation_without_a_card_passes(doctor):
 
     assert status == 0
     assert "models run on torch" in text
+
+
+def test_a_gpu_is_checked_when_it_is_asked_for_or_would_be_taken(doctor, monkeypatch):
+    status, text = doctor("--backend", "cuda")
+    assert status == 1 and "backend:=torch" in text
+    show_gpu(monkeypatch, (7, 5))
+    status, text = doctor()
+    assert status == 0 and "too old" in text
+    show_gpu(monkeypatch)
+    assert "run on GPU 0" in doctor()[1]
 
 
 def test_numpy_2_is_an_error(doctor, monkeypatch):

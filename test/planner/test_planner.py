@@ -98,3 +98,28 @@ def test_a_scene_takes_the_smallest_bucket_and_one_beyond_all_is_refused(folder,
 def test_bad_settings_are_refused(folder, settings):
     with torch_device() as device, pytest.raises(ConfigError, match=r"bucket|steps|batch_size"):
         DiffusionPlanner.load(folder, device, **settings)
+
+
+@pytest.mark.parametrize(
+    "name", ["lanes", "lanes_speed_limit", "route_lanes_has_speed_limit", "polygons", "line_strings"]
+)
+def test_road_entities_are_kept_until_their_tensors_change_even_in_place(folder, scene, name):
+    with torch_device() as device:
+        planner = started(device, folder)
+        first, kept = planner.plan(scene), dict(planner._road)
+        assert_array_equal(planner.plan(scene).prediction, first.prediction)
+        assert all(planner._road[key] is entry for key, entry in kept.items())
+        scene[name][0, 0] = ~scene[name][0, 0] if "has" in name else scene[name][0, 0] + 1
+        scene["lanes_has_speed_limit"][0, 0] |= name == "lanes_speed_limit"
+        changed = planner.plan(scene)
+        assert sum(planner._road[key] is not entry for key, entry in kept.items()) == 1
+        planner._road.clear()
+        assert_array_equal(planner.plan(scene).prediction, changed.prediction)
+        assert (changed.prediction != first.prediction).any()
+
+
+@pytest.mark.parametrize("name", ["neighbor_agents_past", "lanes", "lanes_speed_limit", "sampled_trajectories"])
+def test_a_bad_value_in_the_last_slot_is_refused(folder, scene, name):
+    scene[name].reshape(-1)[-1] = -np.inf
+    with torch_device() as device, pytest.raises(InputError, match=f"'{name}' holds values that are not finite"):
+        started(device, folder).plan(scene)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
@@ -51,6 +51,22 @@ class Pack:
         """A new buffer of zeros, and its parts to fill in."""
         buffer = np.zeros(self.size, np.float32)
         return buffer, self.parts(buffer)
+
+
+class HostTensors(Mapping[str, torch.Tensor]):
+    """Arrays that become tensors when they are read. A device that uploads a pack whole reads none of its parts."""
+
+    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._arrays = arrays
+
+    def __getitem__(self, name: str) -> torch.Tensor:
+        return torch.from_numpy(self._arrays[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any, Literal, TypeAlias
+from functools import cached_property, reduce
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import torch
 
@@ -34,7 +34,7 @@ class Precision(enum.Enum):
     SINGLE = enum.auto()  # float32 activations; products may cut their operands to about 10 bits
     SPLIT = enum.auto()  # float32 activations; products keep about 15 bits
 
-    @property
+    @cached_property
     def wide(self) -> bool:
         return self in (Precision.SINGLE, Precision.SPLIT)
 
@@ -68,6 +68,17 @@ class Heads:
     kv_count: int
     size: int  # aligned; the softmax scale is folded into the queries
     precision: Precision
+
+
+class MixerLayers(NamedTuple):
+    """An MLP-Mixer block: a residual MLP along each group's rows, then one along its columns."""
+
+    norm1: Norm
+    norm2: Norm
+    tokens1: Linear
+    tokens2: Linear
+    channels1: Linear
+    channels2: Linear
 
 
 @dataclass(frozen=True)
@@ -156,6 +167,10 @@ class Ops(ABC):
     def map_groups(self, function: Callable[[Tensor, int], Tensor], x: Tensor, groups: int) -> Tensor:
         """`function(x, groups)`, which treats each group on its own, so that a back end may take a few at a time."""
         return function(x, groups)
+
+    def fused_mixer(self, blocks: Sequence[MixerLayers]) -> Callable[[Tensor, int], Tensor] | None:
+        """These blocks and then `group_means` as one function of `x` and `groups`, if there is a kernel for them."""
+        return None
 
     @abstractmethod
     def attention(

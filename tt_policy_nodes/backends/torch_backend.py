@@ -1,24 +1,34 @@
-"""Graphs on torch's own operations, run one by one at each call's exact sizes."""
+"""Graphs run one operation after another, at each call's exact sizes."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Generator, Sequence
-from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
+from tt_policy_nodes.backends.cpu.library import cpu_features, load_kernels
+from tt_policy_nodes.backends.cpu.ops import CpuOps
 from tt_policy_nodes.backends.graph import Backend, Call, Graph, Stage
 from tt_policy_nodes.backends.torch_ops import TorchOps
 from tt_policy_nodes.errors import DeviceError
 
-CPU_INFO = Path("/proc/cpuinfo")
+log = logging.getLogger(__name__)
 
 
 def cpu_has_bfloat16() -> bool:
     """Without these instructions bfloat16 is slower than float32."""
-    return CPU_INFO.exists() and "avx512_bf16" in CPU_INFO.read_text()
+    return "avx512_bf16" in cpu_features()
+
+
+def cpu_ops(tile: int = 1, half: torch.dtype = torch.float32) -> TorchOps:
+    try:
+        return CpuOps(load_kernels(), tile, half)
+    except DeviceError as error:
+        log.warning("The planner's CPU kernels cannot be built (%s), so plans are slower. They need gcc.", error)
+        return TorchOps(tile, "cpu", half)
 
 
 class TorchBackend(Backend):
@@ -35,10 +45,12 @@ class TorchBackend(Backend):
             self.precision, half, numbers = "fast", torch.bfloat16, "fast precision (GR00T's products in bfloat16)"
         else:
             self.precision, half, numbers = "float32", torch.float32, "float32"
-        self.ops = TorchOps(device="cpu" if gpu is None else f"cuda:{gpu}", half=half)
+        self.ops = cpu_ops(half=half) if gpu is None else TorchOps(device=f"cuda:{gpu}", half=half)
         self._flops: WeakKeyDictionary[Stage, int] = WeakKeyDictionary()
         where = f"the CPU, {torch.get_num_threads()} thread(s)" if gpu is None else torch.cuda.get_device_name(gpu)
         self.description = f"torch {torch.__version__} in {numbers} on {where}"
+        if isinstance(self.ops, CpuOps):
+            self.description += ", with our kernels for the planner"
         if fast and self.precision != "fast":
             self.description += " (the fast precision needs a CPU with AVX-512 BF16)"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, TimeoutError
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -21,6 +21,14 @@ class _Job:
     stages: Iterator[None]  # each `next` runs one stage
     is_timed: bool
     future: Future[Any] = field(default_factory=Future)
+
+
+def _is_done(future: Future[Any], seconds: float) -> bool:
+    try:
+        future.exception(seconds)  # far cheaper than `concurrent.futures.wait`
+    except TimeoutError:
+        return False
+    return True
 
 
 class Scheduler:
@@ -64,7 +72,7 @@ class Scheduler:
     def result(self, future: Future[T]) -> T:
         """Wait for a job, but not for a thread that hangs. Looks are counted, so a suspended process is no hang."""
         stage, looks = None, 0
-        while not wait([future], _LOOK).done:
+        while not _is_done(future, _LOOK):
             earlier, stage = stage, self._timed_stage
             looks = looks + 1 if stage is not None and stage is earlier else 0
             if self._timeout and looks * _LOOK >= self._timeout:

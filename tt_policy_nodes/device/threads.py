@@ -19,8 +19,14 @@ def without_workers() -> Iterator[None]:
     import torch
 
     torch.get_num_threads()  # a thread's first call sets OpenMP up, and would undo the limit
-    with _openmp().limit(limits=1):
+    earlier = [(library, library.get_num_threads()) for library in _openmp().lib_controllers]
+    try:
+        for library, _ in earlier:  # threadpoolctl's own `limit` takes ten times as long
+            library.set_num_threads(1)
         yield
+    finally:
+        for library, count in earlier:
+            library.set_num_threads(count)
 
 
 @cache

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from tt_policy_nodes.backends.graph import Call, Graph, Input, Pack, Stage, Values
+from tt_policy_nodes.backends.graph import Call, Graph, HostTensors, Input, Pack, Stage, Values
 from tt_policy_nodes.backends.layers import CrossAttention, Stream
 from tt_policy_nodes.backends.ops import MASKED, Precision, Tensor
 from tt_policy_nodes.groot.config import GrootConfig
@@ -116,7 +116,7 @@ class GrootNetwork:
         sampler = partial(self._sampler_inputs, state, start, freedom)
         return Call(self.graphs[0], self.graphs[0].stages, {**prompt, **pixels}, ["actions"], sampler)
 
-    def _sampler_inputs(self, state: np.ndarray, start: np.ndarray, freedom: np.ndarray) -> dict[str, torch.Tensor]:
+    def _sampler_inputs(self, state: np.ndarray, start: np.ndarray, freedom: np.ndarray) -> HostTensors:
         head, width = self.model.head, self._config.head.max_state_dim
         history = np.zeros((head.rows, head.state_shape[1]), np.float32)
         own_rows = history[head.horizon :][: head.state_shape[0]].reshape(len(state), width)
@@ -124,7 +124,7 @@ class GrootNetwork:
         buffer, parts = self._sampler.empty()
         parts["start"][: len(start)] = start
         parts["step_sizes"][: len(start)] = freedom.astype(np.float32)[:, None] / len(head.steps)
-        return {name: torch.from_numpy(x) for name, x in {"state": history, "sampler": buffer, **parts}.items()}
+        return HostTensors({"state": history, "sampler": buffer, **parts})
 
     def _span(self, part: str, rows: int) -> tuple[int, int]:
         """The whole tiles that hold the image rows, the text rows or all."""

@@ -31,7 +31,7 @@ NAME = "groot"
 DEFAULT_INSTRUCTION_TOKENS, MOST_INSTRUCTION_TOKENS = 64, 1024
 CAMERA_EDGES = range(16, 8193)  # pixels
 LONGEST_ASPECT = 8
-_MOST_KEPT_FRAMES = 64  # resized ones of each camera
+_MOST_KEPT_FRAMES = 128  # resized ones of each camera
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +51,9 @@ class GrootPolicy:
     ) -> None:
         self.embodiment, self.camera_sizes = embodiment, camera_sizes
         self._device, self._network, self._prompt = device, network, prompt
-        # A frame comes back for as long as the history reaches it.
-        span = min(embodiment.video_history[-1] - embodiment.video_history[0] + 1, _MOST_KEPT_FRAMES)
-        self._resize = Resizer(pipeline, span * len(camera_sizes))
+        # A frame comes back at the end of the history's span, and each call meanwhile also touches an old one.
+        span = embodiment.video_history[-1] - embodiment.video_history[0] + 1
+        self._resize = Resizer(pipeline, min(2 * span, _MOST_KEPT_FRAMES) * len(camera_sizes))
         self._last_tokens: tuple[str, tuple[int, ...]] | None = None
         self._prompt_inputs = lru_cache(maxsize=1)(network.prompt_inputs)  # so that the device gets them only once
         self._random = np.random.default_rng(seed)

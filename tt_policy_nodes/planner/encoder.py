@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import gelu
 
 from tt_policy_nodes.backends.layers import Affine, CrossAttention, Mlp, Stream, Weights, padded
-from tt_policy_nodes.backends.ops import Norm, Ops, Precision, Tensor
+from tt_policy_nodes.backends.ops import MixerLayers, Norm, Ops, Precision, Tensor
 from tt_policy_nodes.planner.config import PlannerConfig
 from tt_policy_nodes.planner.inputs import CLASSES, HISTORY_ROWS
 from tt_policy_nodes.planner.state_dict import MIXER_CHANNELS, MIXER_TOKENS
@@ -73,6 +73,11 @@ class MixerBlock:
         self.tokens_mlp = _mlp(ops, weights / "tokens_mlp", MIXER_TOKENS, MIXER_TOKENS, MIXER_TOKENS, SINGLE)
         self.channels_mlp = _mlp(ops, weights / "channels_mlp", MIXER_CHANNELS, MIXER_CHANNELS, MIXER_CHANNELS, SINGLE)
 
+    @property
+    def layers(self) -> MixerLayers:
+        tokens, channels = self.tokens_mlp, self.channels_mlp
+        return MixerLayers(self.norm1, self.norm2, tokens.fc1, tokens.fc2, channels.fc1, channels.fc2)
+
     def __call__(self, stream: Stream, count: int) -> None:
         transpose = self._ops.transpose
         stream.add(transpose(self.tokens_mlp(transpose(stream.normed(self.norm1), count)), count))
@@ -104,6 +109,7 @@ class PointsEncoder:
         self.pre_project = PreProjection(ops, weights, *shape, used)
         self.points, self.columns = self.pre_project.points, self.pre_project.columns
         self.blocks = [MixerBlock(ops, weights / "blocks" / index) for index in range(config.encoder_mixer_depth)]
+        self._fused_blocks = ops.fused_mixer([block.layers for block in self.blocks])
         self.attribute_columns = 0 if attributes is None else attributes.weight.shape[1]
         self.attribute_emb = None if attributes is None else ops.make_linear(*attributes, SPLIT)
         self.head = Head(ops, weights, config.hidden_dim)
@@ -115,6 +121,8 @@ class PointsEncoder:
         return self.head(pooled)
 
     def _trunk(self, x: Tensor, count: int) -> Tensor:
+        if self._fused_blocks is not None:
+            return self._fused_blocks(self.pre_project(x, count), count)
         stream = Stream(self._ops, self.pre_project(x, count))
         for block in self.blocks:
             block(stream, count)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from tt_policy_nodes.backends.graph import Pack, Values
+from tt_policy_nodes.backends.graph import HostTensors, Pack, Values
 from tt_policy_nodes.backends.ops import Ops, Precision, Tensor
 from tt_policy_nodes.planner.config import STEP_SECONDS, PlannerConfig
 
@@ -51,7 +51,7 @@ class Guide:
         )
         self.inputs = {"guidance": self._pack}
 
-    def pack(self, guidance: Guidance, route: np.ndarray) -> tuple[dict[str, torch.Tensor], bool]:
+    def pack(self, guidance: Guidance, route: np.ndarray) -> tuple[HostTensors, bool]:
         """The inputs for these settings, and whether the centre-line term acts."""
         buffer, parts = self._pack.empty()
         if guidance.centerline_from is not None and len(segments := _segments(route)):
@@ -63,7 +63,7 @@ class Guide:
         parts["start_distance"][:] = (guidance.start_distance or 0.0) if guidance.start_max_scale > 1 else 0.0
         parts["start_max_scale"][:] = guidance.start_max_scale
         parts["stop_distance"][:] = _FAR if guidance.stop_distance is None else min(guidance.stop_distance, _FAR)
-        inputs = {name: torch.from_numpy(x) for name, x in {"guidance": buffer, **parts}.items()}
+        inputs = HostTensors({"guidance": buffer, **parts})
         return inputs, bool(parts["centerline_steps"].any())
 
     def __call__(self, estimate: Tensor, values: Values) -> tuple[Tensor, Tensor, Tensor]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+import xxhash
 from numpy.typing import ArrayLike
 
 from tt_policy_nodes.errors import InputError
@@ -39,6 +40,7 @@ _SLOTTED = {
     **dict.fromkeys(("neighbor_agents_past", "polygons", "line_strings"), ()),
     **{name: (f"{name}_speed_limit", f"{name}_has_speed_limit") for name in ("lanes", "route_lanes")},
 }
+_FIRST_SLOT = np.zeros(1, int)
 _AHEAD = np.array([0, 0, 1, 0], np.float32)  # the ego's own pose
 
 
@@ -69,7 +71,7 @@ class Scene:
         return Bucket(**{field: len(self.entities[kind].slots) for kind, field in KINDS.items() if field})
 
 
-# For each raw road tensor of the last scene: its bytes with those of its speed limits, and its entities.
+# For each raw road tensor of the last scene: a hash of it and of its speed limits, and its entities.
 RoadCache: TypeAlias = dict[str, tuple[list[bytes], Entities]]
 
 
@@ -87,21 +89,22 @@ def read_scene(
 
     def normalised(name: str, part: slice | tuple[slice, slice] = slice(None)) -> np.ndarray:
         values = raw[name][part]
-        mean, std = config.observation_normalizer[name]
-        result = values - mean
-        result /= std
-        result[~(np.abs(values) >= _ZERO).any(-1)] = 0
-        return result
+        return _scaled(values, *config.observation_normalizer[name], _is_used(values))
 
     def lanes(name: str) -> Entities:
-        limit = normalised(f"{name}_speed_limit")
-        return _lanes(normalised(name), limit, raw.get(f"{name}_has_speed_limit", limit > _ZERO) != 0)
+        """Of a lane's attribute columns the network reads only those of its first point."""
+        values, limit, (mean, std) = raw[name], normalised(f"{name}_speed_limit"), config.observation_normalizer[name]
+        is_used = _is_used(values)
+        points = _scaled(values[..., :8], mean[:8], std[:8], is_used)
+        attributes = _scaled(values[:, 0, 8:], mean[8:], std[8:], is_used[:, 0])
+        has_limit = raw[mask] != 0 if (mask := f"{name}_has_speed_limit") in raw else limit > _ZERO
+        return _lanes(points, attributes, limit, has_limit)
 
     def outlines(name: str) -> Entities:
         return _outlines(normalised(name))
 
     def unless_kept(read: Callable[[str], Entities], name: str) -> Entities:
-        content = [raw[each].tobytes() for each in (name, *_SLOTTED[name]) if each in raw]
+        content = [_digest(raw[each]) for each in (name, *_SLOTTED[name]) if each in raw]
         if (entry := kept.get(name)) is None or entry[0] != content:
             entry = kept[name] = content, read(name)
         return entry[1]
@@ -145,7 +148,8 @@ def _checked(scene: Mapping[str, ArrayLike], config: PlannerConfig, batch_size: 
     # Most of a usual scene is those empty slots. Only all-zero ones are cut, so no bad value escapes the check.
     counts = {name: _used_slots(raw[name]) for name in _SLOTTED}
     for name, values in raw.items():
-        if not np.isfinite(values[: counts.get(name)]).all():
+        is_finite = np.isfinite(values[: counts.get(name)])
+        if np.count_nonzero(is_finite) < is_finite.size:  # which is quicker than `all` on small arrays
             raise InputError(f"The scene's '{name}' holds values that are not finite.")
     for name, count in counts.items():
         raw |= {each: raw[each][:count] for each in (name, *_SLOTTED[name]) if each in raw}
@@ -169,32 +173,55 @@ def _used_slots(values: np.ndarray) -> int:
     return int(used[-1]) + 1 if len(used) else 0
 
 
+def _digest(values: np.ndarray) -> bytes:
+    return xxhash.xxh3_128_digest(np.ascontiguousarray(values).data)
+
+
+def _is_used(values: np.ndarray) -> np.ndarray:
+    return _any_in_row(np.abs(values) >= _ZERO)
+
+
+def _scaled(values: np.ndarray, mean: np.ndarray, std: np.ndarray, is_used: np.ndarray) -> np.ndarray:
+    """Unused rows stay zero."""
+    result = values - mean
+    result /= std
+    if np.count_nonzero(is_used) < is_used.size:
+        result[~is_used] = 0
+    return result
+
+
+def _any_in_row(flags: np.ndarray) -> np.ndarray:
+    """`flags.any(-1)`. That loops over short rows slowly, so each is compared as one string of bytes."""
+    return np.ascontiguousarray(flags).view(f"S{flags.shape[-1]}")[..., 0] != b""
+
+
 def _one(features: np.ndarray, pose: np.ndarray) -> Entities:
-    return Entities(np.zeros(1, int), features[None], pose[None])
+    return Entities(_FIRST_SLOT, features[None], pose[None])
 
 
 def _neighbors(history: np.ndarray) -> Entities:
-    seen = history[..., :8].any(-1)
-    slots = np.flatnonzero(seen.any(-1))
-    history = history[slots]
-    features = np.concatenate([history[..., :8], seen[slots, :, None]], axis=-1)
+    features = history[..., :9].copy()
+    features[..., 8] = seen = _any_in_row(history[..., :8] != 0)
     features[..., 4:6] = 0  # the network was trained without velocities
-    return Entities(slots, features, history[:, -1, :4], history[:, -1, 8:])
+    return _present(seen[..., None], features, history[:, -1, :4], history[:, -1, 8:])
 
 
-def _lanes(lanes: np.ndarray, limit: np.ndarray, has_limit: np.ndarray) -> Entities:
-    points = np.ascontiguousarray(lanes[..., :8])
-    (slots,) = (points != 0).any((1, 2)).nonzero()
-    attributes = np.concatenate([limit * has_limit, has_limit, ~has_limit, lanes[:, 0, 8:]], axis=-1)
-    return Entities(slots, points[slots], _middle_poses(points)[slots], attributes[slots])
+def _lanes(points: np.ndarray, attributes: np.ndarray, limit: np.ndarray, has_limit: np.ndarray) -> Entities:
+    attributes = np.concatenate([limit * has_limit, has_limit, ~has_limit, attributes], axis=-1)
+    return _present(points != 0, points, _middle_poses(points), attributes)
 
 
 def _outlines(points: np.ndarray) -> Entities:
     features = np.zeros((*points.shape[:2], points.shape[2] + 2), np.float32)
     features[..., :-2] = points
     features[:, :-1, -2:] = points[:, 1:, :2] - points[:, :-1, :2]
-    (slots,) = features[..., :4].any((1, 2)).nonzero()
-    return Entities(slots, features[slots], _middle_poses(features)[slots])
+    return _present(features[..., :4] != 0, features, _middle_poses(features))
+
+
+def _present(is_set: np.ndarray, *arrays: np.ndarray) -> Entities:
+    """Those with anything set. They seldom have gaps between them, and then nothing is copied."""
+    (slots,) = is_set.any((1, 2)).nonzero()
+    return Entities(slots, *(arrays if len(slots) == len(is_set) else (x[slots] for x in arrays)))
 
 
 def _middle_poses(points: np.ndarray) -> np.ndarray:

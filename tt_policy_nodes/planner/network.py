@@ -9,7 +9,7 @@ from functools import cached_property, reduce
 import numpy as np
 import torch
 
-from tt_policy_nodes.backends.graph import Call, Graph, Pack, Stage, Values
+from tt_policy_nodes.backends.graph import Call, Graph, HostTensors, Pack, Stage, Values
 from tt_policy_nodes.backends.layers import Weights
 from tt_policy_nodes.backends.ops import MASKED, Ops, Precision, Tensor
 from tt_policy_nodes.planner.buckets import Bucket, smallest_for
@@ -89,7 +89,7 @@ class Layout:
     @cached_property
     def graph(self) -> Graph:
         name = f"planner for {self._bucket.neighbors} neighbours, {self._bucket.lanes} lanes"
-        if self._network.guided:
+        if self._network.guided and self._ops.static:  # else a plan without guidance would pay for building it
             return Graph(name, {"scene": self.pack, **self.guide.inputs}, [self.encode, self.solve, self.solve_guided])
         return Graph(name, {"scene": self.pack}, [self.encode, self.solve])
 
@@ -109,7 +109,7 @@ class Layout:
         denoiser = self._network.denoiser
         return rows.reshape(groups, -1, 4, denoiser.plane).swapaxes(2, 3)[:, :, : denoiser.steps]
 
-    def _packed(self, scene: Scene) -> dict[str, torch.Tensor]:
+    def _packed(self, scene: Scene) -> Mapping[str, torch.Tensor]:
         config, (buffer, parts), first = self._network.config, self.pack.empty(), 0
         for kind, capacity in self._capacities.items():
             entities = scene.entities[kind]
@@ -137,7 +137,7 @@ class Layout:
             parts["token_mask"][0, -1], parts["token_shares"][0, -1] = math.log(absent), absent / config.token_num
         parts["agent_mask"][0, len(scene.agents) :] = MASKED
         self._as_points(parts["start"], len(scene.start))[:, : len(scene.agents)] = scene.start
-        return {name: torch.from_numpy(x) for name, x in {"scene": buffer, **parts}.items()}
+        return HostTensors({"scene": buffer, **parts})
 
     def tokens(self, values: Values) -> Tensor:
         encoder = self._network.encoder

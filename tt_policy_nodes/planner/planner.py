@@ -108,6 +108,7 @@ class DiffusionPlanner:
         """The plan for Autoware's raw input tensors, given with or without a batch axis of 1."""
         return self.plan_batch(scene, guidance)[0]
 
+    @without_workers()
     def plan_batch(self, scene: Mapping[str, ArrayLike], guidance: Guidance | None = None) -> list[Plan]:
         """One plan for each of the `batch_size` entries of `sampled_trajectories`. They share the other tensors."""
         config, batch = self.config, self._network.batch_size
@@ -117,7 +118,7 @@ class DiffusionPlanner:
         present = read_scene(scene, config, batch, self._road)
         layout, on_route = self._network.layout_for(present.counts), False
 
-        def guidance_inputs() -> dict[str, torch.Tensor]:
+        def guidance_inputs() -> Mapping[str, torch.Tensor]:
             nonlocal on_route
             assert guidance is not None
             inputs, on_route = layout.guide.pack(guidance, present.route)
@@ -128,12 +129,14 @@ class DiffusionPlanner:
 
         agents, mean, std = present.agents, config.state_mean, config.state_std
         predictions = np.zeros((batch, config.agent_num + 1, config.future_len, 4), np.float32)
-        final = layout.trajectories(outputs["final"], batch)[:, : len(agents), 1:]
-        predictions[:, agents] = final = final * std[agents] + mean[agents]
-        iterates = layout.trajectories(outputs["ego_iterates"], len(outputs["ego_iterates"]) // batch).copy()
+        final = _denormalised(
+            layout.trajectories(outputs["final"], batch)[:, : len(agents), 1:], mean[agents], std[agents]
+        )
+        predictions[:, agents] = final
+        iterates = layout.trajectories(outputs["ego_iterates"], outputs["ego_iterates"].shape[0] // batch)
         iterates[:, :, 0] = present.start[:, 0, 0]
-        iterates = iterates * std[0] + mean[0]
-        ego = {name: rows.numpy()[:: len(rows) // batch].copy() for name, rows in outputs.items()}
+        iterates = np.ascontiguousarray(_denormalised(iterates, mean[0], std[0]))
+        ego = {name: rows.numpy()[:: rows.shape[0] // batch].copy() for name, rows in outputs.items()}
         if not (np.isfinite(final).all() and np.isfinite(ego["turn_logits"]).all()):
             raise InputError(
                 "The planner gave values that are not finite. Check the weights and the scale of the inputs."
@@ -144,3 +147,8 @@ class DiffusionPlanner:
             return frozenset([*terms, "centerline"] if on_route else terms)
 
         return [Plan(predictions[b], ego["turn_logits"][b], iterates[:, b], guided_by(b)) for b in range(batch)]
+
+
+def _denormalised(points: np.ndarray, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+    """The solver's memory runs along the steps. numpy is far quicker along those than along the four columns."""
+    return (points.swapaxes(-1, -2) * std.swapaxes(-1, -2) + mean.swapaxes(-1, -2)).swapaxes(-1, -2)

@@ -13,11 +13,11 @@ import ttnn
 from tt_policy_nodes.backends.capturing import CapturingBackend, InputBuffer
 from tt_policy_nodes.backends.card.fused import CHECKED_WITH, FusedOps
 from tt_policy_nodes.backends.card.host import Claim
-from tt_policy_nodes.backends.card.inputs import input_buffer, pack_buffer
+from tt_policy_nodes.backends.card.inputs import input_buffer, pack_buffer, pixel_buffer
 from tt_policy_nodes.backends.card.ops import StockOps
 from tt_policy_nodes.backends.card.recording import check_capture, count_costs, recording
 from tt_policy_nodes.backends.card.traces import MockTrace, Trace
-from tt_policy_nodes.backends.graph import Call, Graph, Input, Pack, Stage, Values
+from tt_policy_nodes.backends.graph import Call, Graph, Input, Pack, Pixels, Stage, Values
 from tt_policy_nodes.errors import DeviceError, gist
 
 TRACE_REGION_BYTES = 2 << 30  # generous, because after one overflow every later capture fails
@@ -81,7 +81,11 @@ class CardBackend(CapturingBackend):
             self._claim.release()
 
     def _allocate(self, name: str, spec: Input | Pack) -> InputBuffer:
-        return pack_buffer(self._device, spec) if isinstance(spec, Pack) else input_buffer(self._device, name, spec)
+        if isinstance(spec, Pack):
+            return pack_buffer(self._device, spec)
+        if isinstance(spec, Pixels):
+            return pixel_buffer(self._device, name, spec)
+        return input_buffer(self._device, name, spec)
 
     def _wait_at_border(self) -> None:
         ttnn.synchronize_device(self._device)  # which gives up the interpreter's lock
@@ -89,7 +93,7 @@ class CardBackend(CapturingBackend):
     def _download(self, call: Call) -> dict[str, torch.Tensor]:
         values = self._buffers[call.graph].values
         # `cpu` waits without the interpreter's lock; `to_torch` of a device tensor would stop every other thread.
-        return {name: ttnn.to_torch(values[name].cpu()).float() for name in call.outputs}
+        return {name: values[name].cpu().to_torch().float() for name in call.outputs}
 
     def _warm_up(self, graph: Graph, inputs: Values) -> Iterator[None]:
         """Also allocates the values that cross stages."""

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import torch
@@ -20,13 +18,20 @@ _FACE = TILE // 2  # in memory a tile is four squares with this edge, one after 
 
 
 def input_buffer(device: ttnn.MeshDevice, name: str, spec: Input) -> InputBuffer:
-    convert: Callable[[torch.Tensor], ttnn.Tensor]
-    if isinstance(spec, Pixels):
-        convert, dtype = partial(ttnn.from_torch, dtype=ttnn.uint8), torch.uint8
-    else:
-        convert, dtype = partial(tiled, dtype=StockOps.dtype(spec.precision)), torch.float32
-    tensor = ttnn.to_device(convert(torch.zeros(spec.rows, spec.width, dtype=dtype)), device)
-    return InputBuffer({name: tensor}, lambda values: ttnn.copy_host_to_device_tensor(convert(values), tensor))
+    dtype = StockOps.dtype(spec.precision)
+    tensor = ttnn.to_device(tiled(torch.zeros(spec.rows, spec.width), dtype), device)
+    return InputBuffer({name: tensor}, lambda values: ttnn.copy_host_to_device_tensor(tiled(values, dtype), tensor))
+
+
+def pixel_buffer(device: ttnn.MeshDevice, name: str, spec: Pixels) -> InputBuffer:
+    on_host = ttnn.from_torch(torch.zeros(spec.rows, spec.width, dtype=torch.uint8), dtype=ttnn.uint8)
+    tensor, memory = ttnn.to_device(on_host, device), _memory_of(on_host).reshape(spec.rows, spec.width)
+
+    def write(values: torch.Tensor) -> None:
+        memory[:] = values.numpy()
+        ttnn.copy_host_to_device_tensor(on_host, tensor)
+
+    return InputBuffer({name: tensor}, write)
 
 
 def pack_buffer(device: ttnn.MeshDevice, pack: Pack) -> InputBuffer:
@@ -35,8 +40,7 @@ def pack_buffer(device: ttnn.MeshDevice, pack: Pack) -> InputBuffer:
     places, starts, count = tile_places(pack, banks)
     on_host = tiled(torch.zeros(count * TILE, TILE), ttnn.float32)
     whole = ttnn.to_device(on_host, device)
-    # Writing straight into the host tensor's memory saves a second pass to lay out its tiles.
-    memory = torch.from_dlpack(on_host.host_buffer().get_shard(ttnn.MeshCoordinate(0, 0))).numpy().view(np.float32)
+    memory = _memory_of(on_host).view(np.float32)
 
     def view(name: str, shape: tuple[int, int]) -> ttnn.Tensor:
         padded = [tiles(size) * TILE for size in shape]
@@ -48,6 +52,11 @@ def pack_buffer(device: ttnn.MeshDevice, pack: Pack) -> InputBuffer:
         ttnn.copy_host_to_device_tensor(on_host, whole)
 
     return InputBuffer({name: view(name, shape) for name, shape in pack.shapes.items()}, write)
+
+
+def _memory_of(on_host: ttnn.Tensor) -> np.ndarray:
+    """Its bytes. Writing there saves ttnn's conversion, and is safe because every call ends by waiting for the card."""
+    return torch.from_dlpack(on_host.host_buffer().get_shard(ttnn.MeshCoordinate(0, 0))).numpy()
 
 
 def tile_places(pack: Pack, banks: int) -> tuple[np.ndarray, dict[str, int], int]:

@@ -36,7 +36,9 @@ void kernel_main() {
     const uint32_t row = get_write_ptr(CB_OUT);
     FOR_EACH_ITEM(item) {
         fill_words(row, COLUMNS * 2 * FACE * sizeof(uint16_t), 0);
-        if (item % ROWS < DOWN * ACROSS) read_patch(item / ROWS, item % ROWS, reinterpret_cast<volatile uint16_t*>(row));
+        if (item % ROWS < DOWN * ACROSS) {
+            read_patch(item / ROWS, item % ROWS, reinterpret_cast<volatile uint16_t*>(row));
+        }
         for (uint32_t piece = 0; piece < 2 * COLUMNS; ++piece) {
             const uint32_t tile = item / (2 * FACE) * COLUMNS + piece / 2, face = item / FACE % 2 * 2 + piece % 2;
             const uint32_t bytes = FACE * sizeof(uint16_t);
