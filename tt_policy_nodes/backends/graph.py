@@ -50,7 +50,8 @@ class Pack:
     def empty(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """A new buffer of zeros, and its parts to fill in."""
         buffer = np.zeros(self.size, np.float32)
-        return buffer, self.parts(buffer)
+        shapes, spans = self.shapes, self._spans  # one call into numpy for each part, where `parts` takes two
+        return buffer, {name: np.ndarray(shapes[name], np.float32, buffer, 4 * spans[name].start) for name in shapes}
 
 
 class HostTensors(Mapping[str, torch.Tensor]):

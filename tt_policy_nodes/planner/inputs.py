@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import xxhash
@@ -44,8 +45,7 @@ _FIRST_SLOT = np.zeros(1, int)
 _AHEAD = np.array([0, 0, 1, 0], np.float32)  # the ego's own pose
 
 
-@dataclass(frozen=True)
-class Entities:
+class Entities(NamedTuple):
     """The valid entities of one kind."""
 
     slots: np.ndarray  # [n]: where they lay in the raw tensor
@@ -87,36 +87,45 @@ def read_scene(
     """`road` keeps the road's entities from one call to the next, for as long as their tensors are unchanged."""
     raw, kept = _checked(scene, config, batch_size), {} if road is None else road
 
-    def normalised(name: str, part: slice | tuple[slice, slice] = slice(None)) -> np.ndarray:
-        values = raw[name][part]
-        return _scaled(values, *config.observation_normalizer[name], _is_used(values))
+    def normalised(name: str, part: Any = slice(None)) -> np.ndarray:
+        """The unused rows of a tensor stay zero."""
+        values = raw[name][part].copy()
+        is_used = _is_used(values)
+        mean, std = _normaliser(config, name, values.shape[1:] if values.ndim == 3 else values.shape[-1:])
+        values -= mean
+        values /= std
+        if np.count_nonzero(is_used) < is_used.size:
+            is_whole_row = values.shape[-1] == raw[name].shape[-1]  # else any of the other columns may be set
+            values[~(is_used if is_whole_row else _is_used(raw[name]))] = 0
+        return values
 
     def lanes(name: str) -> Entities:
         """Of a lane's attribute columns the network reads only those of its first point."""
-        values, limit, (mean, std) = raw[name], normalised(f"{name}_speed_limit"), config.observation_normalizer[name]
-        is_used = _is_used(values)
-        points = _scaled(values[..., :8], mean[:8], std[:8], is_used)
-        attributes = _scaled(values[:, 0, 8:], mean[8:], std[8:], is_used[:, 0])
-        has_limit = raw[mask] != 0 if (mask := f"{name}_has_speed_limit") in raw else limit > _ZERO
-        return _lanes(points, attributes, limit, has_limit)
+        limit, mask = normalised(f"{name}_speed_limit"), raw.get(f"{name}_has_speed_limit")
+        has_limit = limit > _ZERO if mask is None else mask != 0
+        return _lanes(normalised(name, np.s_[..., :8]), normalised(name, np.s_[:, 0])[:, 8:], limit, has_limit)
 
     def outlines(name: str) -> Entities:
         return _outlines(normalised(name))
 
+    def objects(name: str) -> Entities:
+        static = normalised(name)
+        return _present(static[:, None] != 0, static, static[:, :4])
+
     def unless_kept(read: Callable[[str], Entities], name: str) -> Entities:
-        content = [_digest(raw[each]) for each in (name, *_SLOTTED[name]) if each in raw]
+        content = [_digest(raw[each]) for each in (name, *_SLOTTED.get(name, ())) if each in raw]
         if (entry := kept.get(name)) is None or entry[0] != content:
             entry = kept[name] = content, read(name)
         return entry[1]
 
-    ego = normalised("ego_agent_past") * config.use_ego_history
+    ego_rows = np.s_[-HISTORY_ROWS:] if config.later_revision else np.s_[:HISTORY_ROWS]
+    ego = normalised("ego_agent_past", ego_rows) * config.use_ego_history
     neighbors = normalised("neighbor_agents_past", np.s_[:, -HISTORY_ROWS:])
-    static, goal = normalised("static_objects"), normalised("goal_pose")
-    (used,) = static.any(-1).nonzero()
+    goal = normalised("goal_pose")
     entities = {
-        "ego": _one(ego[-HISTORY_ROWS:], ego[-1]) if config.later_revision else _one(ego[:HISTORY_ROWS], 0 * _AHEAD),
+        "ego": _one(ego, ego[-1] if config.later_revision else 0 * _AHEAD),
         "neighbor": _neighbors(neighbors),
-        "static": Entities(used, static[used], static[used, :4]),
+        "static": unless_kept(objects, "static_objects"),
         "lane": unless_kept(lanes, "lanes"),
         "route": unless_kept(lanes, "route_lanes"),
         "polygon": unless_kept(outlines, "polygons"),
@@ -128,7 +137,7 @@ def read_scene(
 
     # The denoiser's test of presence is stricter than the encoder's: it needs a pose now.
     current = np.concatenate([normalised("ego_current_state")[None, :4], neighbors[:, -1, :4]])
-    is_present = current.any(-1)
+    is_present = _any_in_row(current != 0)
     is_present[0] = True
     (agents,) = is_present.nonzero()
     start = raw["sampled_trajectories"][:, agents]
@@ -147,13 +156,18 @@ def _checked(scene: Mapping[str, ArrayLike], config: PlannerConfig, batch_size: 
                 raise InputError(f"The scene lacks '{name}', of shape {list(shape)}.")
     # Most of a usual scene is those empty slots. Only all-zero ones are cut, so no bad value escapes the check.
     counts = {name: _used_slots(raw[name]) for name in _SLOTTED}
-    for name, values in raw.items():
-        is_finite = np.isfinite(values[: counts.get(name)])
-        if np.count_nonzero(is_finite) < is_finite.size:  # which is quicker than `all` on small arrays
-            raise InputError(f"The scene's '{name}' holds values that are not finite.")
+    large = [raw["sampled_trajectories"], *(raw[name][:count] for name, count in counts.items())]
+    small = [values for name, values in raw.items() if name not in counts and name != "sampled_trajectories"]
+    if not all(map(_is_finite, (*large, np.concatenate(small, axis=None)))):
+        name = next(name for name, values in raw.items() if not _is_finite(values))
+        raise InputError(f"The scene's '{name}' holds values that are not finite.")
     for name, count in counts.items():
         raw |= {each: raw[each][:count] for each in (name, *_SLOTTED[name]) if each in raw}
     return raw
+
+
+def _is_finite(values: np.ndarray) -> bool:
+    return np.count_nonzero(np.isfinite(values)) == values.size  # which is quicker than `all` on small arrays
 
 
 def _shaped(name: str, given: ArrayLike, shape: tuple[int, ...], batch: int) -> np.ndarray:
@@ -181,13 +195,10 @@ def _is_used(values: np.ndarray) -> np.ndarray:
     return _any_in_row(np.abs(values) >= _ZERO)
 
 
-def _scaled(values: np.ndarray, mean: np.ndarray, std: np.ndarray, is_used: np.ndarray) -> np.ndarray:
-    """Unused rows stay zero."""
-    result = values - mean
-    result /= std
-    if np.count_nonzero(is_used) < is_used.size:
-        result[~is_used] = 0
-    return result
+@lru_cache(maxsize=32)
+def _normaliser(config: PlannerConfig, name: str, shape: tuple[int, ...]) -> list[np.ndarray]:
+    """The mean and the std for the first columns of an entity, repeated for each point: numpy is slow on short rows."""
+    return [np.broadcast_to(row[: shape[-1]], shape).copy() for row in config.observation_normalizer[name]]
 
 
 def _any_in_row(flags: np.ndarray) -> np.ndarray:

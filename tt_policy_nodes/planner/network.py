@@ -113,7 +113,10 @@ class Layout:
         config, (buffer, parts), first = self._network.config, self.pack.empty(), 0
         for kind, capacity in self._capacities.items():
             entities = scene.entities[kind]
-            count, features = len(entities.slots), entities.features
+            count, features, rows = len(entities.slots), entities.features, slice(first, first + len(entities.slots))
+            first += capacity
+            if not count:
+                continue
             if features.ndim == 3:
                 parts[kind].reshape(capacity, -1, features.shape[2])[:count, : features.shape[1]] = features
             else:
@@ -121,13 +124,12 @@ class Layout:
             if entities.attributes is not None:
                 parts[f"{kind}_attributes"][:count] = entities.attributes
             # Pose, one-hot class and, for the route, one-hot slot: all that is embedded linearly on top of a token.
-            positions = parts["positions"][first : first + count]
+            positions = parts["positions"][rows]
             positions[:, :4] = entities.poses
             positions[:, 4 + KIND_CLASSES[kind]] = 1
             if kind == "route":
                 positions[np.arange(count), 4 + CLASSES + entities.slots] = 1
-            parts["valid"][first : first + count] = 1
-            first += capacity
+            parts["valid"][rows] = 1
 
         valid = parts["valid"].T
         parts["fusion_mask"][:] = parts["token_mask"][:] = (1 - valid) * MASKED

@@ -128,25 +128,29 @@ class DiffusionPlanner:
         outputs = self._device.run(NAME, self._network, call, urgent=True)
 
         agents, mean, std = present.agents, config.state_mean, config.state_std
-        predictions = np.zeros((batch, config.agent_num + 1, config.future_len, 4), np.float32)
-        final = _denormalised(
-            layout.trajectories(outputs["final"], batch)[:, : len(agents), 1:], mean[agents], std[agents]
-        )
-        predictions[:, agents] = final
+        final = layout.trajectories(outputs["final"], batch)[:, : len(agents), 1:]
+        final = _denormalised(final, mean[agents], std[agents])
         iterates = layout.trajectories(outputs["ego_iterates"], outputs["ego_iterates"].shape[0] // batch)
         iterates[:, :, 0] = present.start[:, 0, 0]
         iterates = np.ascontiguousarray(_denormalised(iterates, mean[0], std[0]))
-        ego = {name: rows.numpy()[:: rows.shape[0] // batch].copy() for name, rows in outputs.items()}
-        if not (np.isfinite(final).all() and np.isfinite(ego["turn_logits"]).all()):
+
+        def of_ego(name: str) -> np.ndarray:
+            rows = outputs[name].numpy()
+            return rows[:: len(rows) // batch].copy()
+
+        logits = of_ego("turn_logits")
+        if not (np.isfinite(final).all() and np.isfinite(logits).all()):
             raise InputError(
                 "The planner gave values that are not finite. Check the weights and the scale of the inputs."
             )
+        predictions = np.zeros((batch, config.agent_num + 1, config.future_len, 4), np.float32)
+        predictions[:, agents] = final
 
         def guided_by(entry: int) -> frozenset[str]:
-            terms = [term for term in ("start", "stop") if is_guided and ego[f"{term}_triggered"][entry, 0]]
+            terms = [term for term in ("start", "stop") if is_guided and of_ego(f"{term}_triggered")[entry, 0]]
             return frozenset([*terms, "centerline"] if on_route else terms)
 
-        return [Plan(predictions[b], ego["turn_logits"][b], iterates[:, b], guided_by(b)) for b in range(batch)]
+        return [Plan(predictions[b], logits[b], iterates[:, b], guided_by(b)) for b in range(batch)]
 
 
 def _denormalised(points: np.ndarray, mean: np.ndarray, std: np.ndarray) -> np.ndarray:

@@ -93,7 +93,7 @@ class CardBackend(CapturingBackend):
     def _download(self, call: Call) -> dict[str, torch.Tensor]:
         values = self._buffers[call.graph].values
         # `cpu` waits without the interpreter's lock; `to_torch` of a device tensor would stop every other thread.
-        return {name: values[name].cpu().to_torch().float() for name in call.outputs}
+        return {name: _as_float32(values[name].cpu()) for name in call.outputs}
 
     def _warm_up(self, graph: Graph, inputs: Values) -> Iterator[None]:
         """Also allocates the values that cross stages."""
@@ -139,6 +139,11 @@ class CardBackend(CapturingBackend):
     def _home_for(self, x: ttnn.Tensor) -> ttnn.Tensor:
         """`x` itself, if the operation that made it wrote it to a home."""
         return x if any(x is home for home in self.ops.homes.values()) else self.ops.new_home(x.shape, x.dtype)
+
+
+def _as_float32(on_host: ttnn.Tensor) -> torch.Tensor:
+    """`to_numpy` is the quicker, and gives wrong values for bfloat16."""
+    return torch.from_numpy(on_host.to_numpy()) if on_host.dtype == ttnn.float32 else on_host.to_torch().float()
 
 
 def _parts(value: ttnn.Tensor | tuple[ttnn.Tensor, ...]) -> tuple[ttnn.Tensor, ...]:
