@@ -10,6 +10,7 @@ Both use a small untrained N1.7 checkpoint with the released models' image setti
 """
 
 import argparse
+import itertools
 import json
 import os
 import signal
@@ -37,6 +38,7 @@ from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.policy import PolicyNode
 
 ARM = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll"]
+FRAME_NUMBERS = itertools.count()
 PIXELS = cv2.resize(np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8), (640, 480))
 FPS = 30
 
@@ -67,7 +69,9 @@ def write_setup(folder, cameras):
 
 def sensor_messages(now, cameras):
     joints = make("sensor_msgs/msg/JointState", header=header(now), name=[*ARM, "gripper"], position=[0.1] * 6)
-    return {"/joint_states": joints, **{f"/{key}": from_rgb(PIXELS, now) for key in cameras}}
+    # No two frames are alike, or the policy would resize only the first.
+    frames = {f"/{key}": from_rgb(PIXELS + np.uint8(next(FRAME_NUMBERS) % 256), now) for key in cameras}
+    return {"/joint_states": joints, **frames}
 
 
 class Stopwatch:
@@ -114,8 +118,10 @@ def measure_work(folder, chunks):
             rows.append((time.perf_counter() - began - network.seconds, time.thread_time() - cpu, resizing.seconds))
             world.run_until(world.time + SECOND // FPS)
     assert world.chunks == len(rows) and node.enabled
-    print(f"Own work for a chunk with two cameras, on one thread, in ms ({chunks} chunks)")
-    for name, values in zip(("wall", "CPU", "wall, resizing alone"), 1e3 * np.array(rows[10:]).T, strict=True):
+    print(f"Own work for a chunk with two cameras, in ms ({chunks} chunks)")
+    for name, values in zip(
+        ("wall", "CPU of this thread", "wall, resizing alone"), 1e3 * np.array(rows[10:]).T, strict=True
+    ):
         least, median, high = np.percentile(values, (0, 50, 95))
         print(f"  {name:<22} min {least:5.2f}   median {median:5.2f}   p95 {high:5.2f}")
 

@@ -43,7 +43,9 @@ SIZE = (640, 480)
 def record(path, seconds):
     with closing(BagWriter(path)) as writer:
         world = Recorder(writer, 1_700_000_000 * SECOND)
-        SimulatedArm(LockstepHost(world, "arm", Parameters(()), NAMESPACE), SIZE)
+        host = LockstepHost(world, "arm", Parameters(()), NAMESPACE)
+        arm = SimulatedArm(host, SIZE)
+        host.timer(0.02, lambda: np.add(arm.positions, 0.002, out=arm.positions))  # or every frame would be the same
         world.run_until(world.time + round(seconds * SECOND))
 
 

@@ -80,7 +80,7 @@ class Bag:
         """What the bag's writer noted in its metadata. An MCAP file has a copy, so it may be moved alone."""
         readers = [file.metadata for _, file in self._files if isinstance(file, McapFile)]
         for read in [(self.path / "metadata.yaml").read_bytes, *readers]:
-            with suppress(OSError, yaml.YAMLError, AttributeError, KeyError):
+            with suppress(OSError, yaml.YAMLError, AttributeError, KeyError, TypeError):
                 content = yaml.safe_load(read())
                 entries = content.get("rosbag2_bagfile_information", content)["custom_data"]
                 return {str(key): str(value) for key, value in entries.items()}
