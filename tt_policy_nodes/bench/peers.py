@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -53,10 +55,11 @@ def nvidia_peers(checkpoint: str, tag: str, data_config: str | None, gpu: int | 
         return
     folder, device = checkpoint_folder(checkpoint, weights=True), "cpu" if gpu is None else f"cuda:{gpu}"
     try:
-        if Description(folder).config.version == "N1.5":
-            call = _nvidia_n15(folder, tag, data_config, device)
-        else:
-            call = _nvidia_n16(folder, tag, device)
+        with redirect_stdout(sys.stderr):  # it prints a page, which does not belong in our report
+            if Description(folder).config.version == "N1.5":
+                call = _nvidia_n15(folder, tag, data_config, device)
+            else:
+                call = _nvidia_n16(folder, tag, device)
     except Exception as error:  # such as a missing flash-attn; our own figures are still of use
         log.warning("NVIDIA's gr00t package is installed, but did not load %s: %s", checkpoint, gist(error))
         return
