@@ -79,11 +79,13 @@ def _square(frame: np.ndarray) -> np.ndarray:
 
 
 def _shortest_edge(frame: np.ndarray, edge: int) -> np.ndarray:
+    from tt_policy_nodes.backends.cpu.resize import resize_by_area  # imports torch
+
     height, width = frame.shape[:2]
     factor = edge / min(height, width)
     if factor == 1:
         return frame
-    return cv2.resize(frame, (round(width * factor), round(height * factor)), interpolation=cv2.INTER_AREA)
+    return resize_by_area(frame, round(height * factor), round(width * factor))
 
 
 def _centre(frame: np.ndarray, height: int, width: int) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""Kernels of our own for the planner on a CPU, where dispatching torch's small operations takes half of a plan."""
+"""C kernels of our own: for the planner on a CPU, and for shrinking frames on every host."""

@@ -1,4 +1,4 @@
-"""Compiling `kernels.c` for this CPU, once, and loading it."""
+"""Compiling the C files beside this one for this CPU, once, and loading them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from threadpoolctl import threadpool_info
 from tt_policy_nodes.errors import DeviceError
 from tt_policy_nodes.files import cache_folder, written_whole
 
-_SOURCE, _CPU_INFO = Path(__file__).with_name("kernels.c"), Path("/proc/cpuinfo")
+_SOURCES = [Path(__file__).with_name(name) for name in ("kernels.c", "resize.c")]
+_CPU_INFO = Path("/proc/cpuinfo")
 _FLAGS = ("-O2", "-ffp-contract=fast", "-fno-math-errno", "-fopenmp", "-shared", "-fPIC")
 
 
@@ -36,7 +37,15 @@ class MixerBlockStruct(ctypes.Structure):
     _fields_ = tuple((name, c_void_p) for name in ("norm1", "norm2", "tokens1", "tokens2", "channels1", "channels2"))
 
 
+class AxisStruct(ctypes.Structure):
+    _fields_ = (
+        *((name, c_void_p) for name in ("starts", "weights")),
+        *((name, c_long) for name in ("inputs", "outputs", "taps")),
+    )
+
+
 _SIGNATURES = {
+    "shrink": (None, [c_void_p] * 4),
     "linear": (None, [*[c_void_p] * 3, c_long]),
     "add_norm": (None, [*[c_void_p] * 6, c_long]),
     "mixer": (None, [c_void_p, c_long, c_void_p, c_void_p, c_long, c_long]),
@@ -56,8 +65,8 @@ def load_kernels(target: Sequence[str] = ("-march=native",)) -> ctypes.CDLL:
     runtimes = [each["filepath"] for each in threadpool_info() if each["prefix"] == "libgomp"]
     if not (own := [path for path in runtimes if "torch" in path] or runtimes):
         raise DeviceError("this torch does not use GNU OpenMP")
-    command = [*shlex.split(os.environ.get("CC", "gcc")), *_FLAGS, *target, str(_SOURCE), own[0], "-lm"]
-    name = xxhash.xxh3_128_hexdigest(_SOURCE.read_bytes() + repr([command, cpu_features()]).encode())
+    command = [*shlex.split(os.environ.get("CC", "gcc")), *_FLAGS, *target, *map(str, _SOURCES), own[0], "-lm"]
+    name = xxhash.xxh3_128_hexdigest(repr([command, cpu_features(), *map(Path.read_bytes, _SOURCES)]).encode())
     path = cache_folder() / "cpu" / f"{name}.so"
     try:
         if not path.exists():
