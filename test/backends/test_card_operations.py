@@ -153,7 +153,9 @@ def test_each_part_of_a_pack_arrives_whole_with_one_upload():
     backend = choice.open_backend("ttnn", 0, False, None)
     import ttnn
 
-    pack = Pack({"one": (1, 1), "points": (96, 9), "row": (1, 160), "wide": (70, 39), "column": (33, 1)})
+    pack = Pack(
+        {"one": (1, 1), "points": (96, 9), "row": (1, 160), "wide": (70, 39), "start": (64, 96), "column": (33, 1)}
+    )
     buffer = backend._allocate("pack", pack)
     for _ in range(2):
         buffer.write(values := torch.randn(pack.size))

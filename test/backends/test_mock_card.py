@@ -11,7 +11,8 @@ from support.card import in_own_process
 from support.groot import Case, write_full_size, write_tiny
 from support.planner_cases import read_case, write_seeded
 from support.untrained import write_planner
-from tt_policy_nodes.backends.graph import Call, Graph, Input, Stage
+from tt_policy_nodes.backends.card.tiling import PackTiles
+from tt_policy_nodes.backends.graph import Call, Graph, Input, Pack, Stage
 from tt_policy_nodes.backends.ops import Precision
 from tt_policy_nodes.bench.card_model import TRACE_BYTES_PER_PROGRAM, stage_milliseconds
 from tt_policy_nodes.bench.workloads import groot_workload
@@ -120,6 +121,26 @@ def test_a_plan_takes_one_upload_and_a_chunk_three(tmp_path, monkeypatch):
         assert uploads == ["FLOAT32"]
         policy.act(case.video, case.state, "pick")
         assert uploads[1:] == ["UINT8", "BFLOAT16", "FLOAT32"]
+
+
+@in_own_process
+def test_a_pack_is_laid_out_as_ttnn_lays_out_each_of_its_parts():
+    with DeviceManager("mock"):
+        import ttnn
+
+        from tt_policy_nodes.backends.card.inputs import _memory_of
+        from tt_policy_nodes.backends.card.weight_cache import tiled
+
+        shapes = [(1, 1), (96, 9), (32, 16), (1, 160), (70, 39), (64, 96), (33, 1), (32, 20)]
+        pack = Pack({str(shape): shape for shape in shapes})
+        layout, values = PackTiles(pack, banks=7), torch.randn(pack.size)
+        got, wanted = np.zeros((2, layout.count * 32 * 32), np.float32)
+        layout.writer(got)(values.numpy())
+        for name, part in pack.parts(values).items():
+            own = tiled(part, ttnn.float32)
+            memory = _memory_of(own).view(np.float32)
+            wanted[layout.starts[name] * 32 * 32 :][: len(memory)] = memory
+        assert np.array_equal(got, wanted) and not any(start % 7 for start in layout.starts.values())
 
 
 class OneStage:

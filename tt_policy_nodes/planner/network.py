@@ -12,6 +12,7 @@ import torch
 from tt_policy_nodes.backends.graph import Call, Graph, HostTensors, Pack, Stage, Values
 from tt_policy_nodes.backends.layers import Weights
 from tt_policy_nodes.backends.ops import MASKED, Ops, Precision, Tensor
+from tt_policy_nodes.device.threads import without_workers
 from tt_policy_nodes.planner.buckets import Bucket, smallest_for
 from tt_policy_nodes.planner.config import PlannerConfig
 from tt_policy_nodes.planner.denoiser import Context, Denoiser, TurnHead
@@ -45,7 +46,10 @@ class PlannerNetwork:
         return [layout.graph for layout in self._layouts.values()]
 
     def layout_for(self, counts: Bucket) -> Layout:
-        return self._layouts[smallest_for(counts, list(self._layouts))] if self.ops.static else Layout(self, counts)
+        if self.ops.static:
+            return self._layouts[smallest_for(counts, list(self._layouts))]
+        with without_workers():  # this is the only torch work of a plan on the caller's thread
+            return Layout(self, counts)
 
 
 class Layout:

@@ -108,7 +108,6 @@ class DiffusionPlanner:
         """The plan for Autoware's raw input tensors, given with or without a batch axis of 1."""
         return self.plan_batch(scene, guidance)[0]
 
-    @without_workers()
     def plan_batch(self, scene: Mapping[str, ArrayLike], guidance: Guidance | None = None) -> list[Plan]:
         """One plan for each of the `batch_size` entries of `sampled_trajectories`. They share the other tensors."""
         config, batch = self.config, self._network.batch_size
