@@ -20,7 +20,6 @@ from tt_policy_nodes.backends.cuda.backend import CudaBackend
 from tt_policy_nodes.backends.cuda.streams import GpuStream, InterpretedGraph, InterpreterStream
 from tt_policy_nodes.backends.graph import Call, Graph, Input, Stage
 from tt_policy_nodes.backends.ops import Precision
-from tt_policy_nodes.backends.torch_ops import TorchOps
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.errors import ConfigError, DeviceError
 from tt_policy_nodes.planner import Bucket, DiffusionPlanner, Guidance
@@ -263,9 +262,9 @@ def test_out_of_memory_is_named_with_its_remedy(no_gpu, monkeypatch, folder, ope
     def full(*arguments):
         raise torch.OutOfMemoryError(OUT_OF_MEMORY)
 
-    monkeypatch.setattr(TorchOps, operation, full)
     words = r"out of memory \(Tried to allocate 24.*3\.80 GiB.*is free\).*nvidia-smi.*backend:=torch"
     with DeviceManager("cuda", precision=precision) as device, pytest.raises(DeviceError, match=words):
+        monkeypatch.setattr(device._backend.ops, operation, full)
         planner = DiffusionPlanner.load(folder, device, BUCKETS[:1], steps=2)
         device.start()
         planner.plan(read_case("empty")[0])

@@ -91,6 +91,7 @@ CASES = {
     "attention in a batch": attention(SPLIT, 2, 24, 2, 2, 32, mask_rows=1),
     "attention with RoPE": attention(HALF, 2, 20, 2, 2, 72, rope=True),
     "grouped attention with head norms": attention(HALF, 1, 70, 4, 2, 128, 70, rope=True, head_norms=True),
+    "attention with head norms alone": attention(HALF, 1, 9, 2, 2, 16, head_norms=True),
     "cross-attention": cross_attention(HALF, 20, 150, 2, 48),
     "cross-attention in large blocks": cross_attention(SPLIT, 1030, 70, 8, 32),
 }

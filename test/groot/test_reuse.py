@@ -44,6 +44,12 @@ def test_cameras_are_resized_side_by_side():
     assert_array_equal(Resizer(lambda frame: frame + 0 * both.wait(), capacity=2)(frames), frames)
 
 
+def test_resizing_goes_on_when_python_has_shut_its_executors_down():
+    resize, frames = Resizer(np.flipud, capacity=2), list(np.arange(24, dtype=np.uint8).reshape(2, 2, 2, 3))
+    resize._workers.shutdown()
+    assert_array_equal(resize(frames), [frame[::-1] for frame in frames])
+
+
 @pytest.mark.parametrize("name", ["n15/gr1", "n16/gr1", "n17/so101"])
 def test_tokens_and_the_prefix_are_kept_until_the_instruction_changes(tiny, device, monkeypatch, name):
     case = Case(name)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tt_policy_nodes.backends.cpu.library import cpu_features, load_kernels
 from tt_policy_nodes.backends.cpu.ops import CpuOps
-from tt_policy_nodes.backends.graph import Backend, Call, Graph, Stage
+from tt_policy_nodes.backends.graph import Backend, Call, Graph, Pixels, Stage
 from tt_policy_nodes.backends.torch_ops import TorchOps
 from tt_policy_nodes.errors import DeviceError
 
@@ -61,7 +61,10 @@ class TorchBackend(Backend):
         pass
 
     def run(self, call: Call) -> Generator[None, None, dict[str, Tensor]]:
-        values = {name: x.to(self.ops.device) for name, x in {**call.inputs, **call.late_inputs()}.items()}
+        values = {
+            name: x.to(self.ops.device, None if isinstance(call.graph.inputs.get(name), Pixels) else torch.float32)
+            for name, x in {**call.inputs, **call.late_inputs()}.items()
+        }
         for index, stage in enumerate(call.stages):
             if index:
                 yield

@@ -7,6 +7,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import xxhash
@@ -29,15 +30,21 @@ class Resizer:
         keys = [(frame.shape, xxhash.xxh3_128_digest(frame.data)) for frame in frames]
         with self._lock:
             new = [(key, frame) for key, frame in dict(zip(keys, frames, strict=True)).items() if key not in self._kept]
-            others = [(key, self._workers.submit(self._resize, frame)) for key, frame in new[1:]]
+            others = [(key, self._start(frame)) for key, frame in new[1:]]
             self._kept.update((key, self._resize(frame)) for key, frame in new[:1])
-            self._kept.update((key, future.result()) for key, future in others)
+            self._kept.update((key, finish()) for key, finish in others)
             images = [self._kept[key].copy() for key in keys]
             for key in keys:
                 self._kept.move_to_end(key)
             while len(self._kept) > self._capacity:
                 self._kept.popitem(last=False)
             return images
+
+    def _start(self, frame: np.ndarray) -> Callable[[], np.ndarray]:
+        try:
+            return self._workers.submit(self._resize, frame).result
+        except RuntimeError:  # executors take no work once the main thread has ended, though others may go on
+            return partial(self._resize, frame)
 
     @without_workers()
     def _resize(self, frame: np.ndarray) -> np.ndarray:

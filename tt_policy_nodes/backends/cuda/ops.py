@@ -47,7 +47,7 @@ class TritonOps(TorchOps):
         return out
 
     def norm(self, x: Tensor, norm: Norm) -> Tensor:
-        return self.add_norm([x], None, norm)[1]
+        return self.add_norm([x], None, norm)[1] if x.ndim == 2 else super().norm(x, norm)
 
     def add_norm(self, terms: Sequence[Tensor], gate: Tensor | None, norm: Norm) -> tuple[list[Tensor], Tensor]:
         if len(terms) > 3 or any(term.shape != terms[0].shape for term in terms):
@@ -76,7 +76,7 @@ class TritonOps(TorchOps):
     ) -> Tensor:
         """Overwrites the queries and keys in `qkv` if it rotates them."""
         if head_norms is not None and (rotation is None or not all(norm.rms for norm in head_norms)):
-            raise NotImplementedError("On a GPU, head norms must be RMS norms and come with a rotation.")
+            return super().attention(qkv, heads, batch, mask, rotation, head_norms)
         if rotation is not None:
             q_gain, k_gain = (norm.gain for norm in head_norms) if head_norms else (None, None)
             epsilon, rotated = head_norms[0].epsilon if head_norms else 0.0, heads.count + heads.kv_count
