@@ -81,6 +81,18 @@ def capacities(bucket: Bucket) -> dict[str, int]:
     return {kind: count for kind, count in counts.items() if count}
 
 
+def position_features(
+    kind: str, entities: Entities, config: PlannerConfig, zeros: np.ndarray | None = None
+) -> np.ndarray:
+    """Pose, one-hot class and, for the route, one-hot slot: all that is embedded linearly on top of a token."""
+    features = np.zeros((len(entities.slots), 4 + CLASSES + config.route_num), np.float32) if zeros is None else zeros
+    features[:, :4] = entities.poses
+    features[:, 4 + KIND_CLASSES[kind]] = 1
+    if kind == "route":
+        features[np.arange(len(features)), 4 + CLASSES + entities.slots] = 1
+    return features
+
+
 def read_scene(
     scene: Mapping[str, ArrayLike], config: PlannerConfig, batch_size: int, road: RoadCache | None = None
 ) -> Scene:

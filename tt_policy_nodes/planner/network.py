@@ -18,7 +18,7 @@ from tt_policy_nodes.planner.config import PlannerConfig
 from tt_policy_nodes.planner.denoiser import Context, Denoiser, TurnHead
 from tt_policy_nodes.planner.encoder import Encoder
 from tt_policy_nodes.planner.guidance import Guide
-from tt_policy_nodes.planner.inputs import CLASSES, KIND_CLASSES, Scene, capacities
+from tt_policy_nodes.planner.inputs import CLASSES, Scene, capacities, position_features
 from tt_policy_nodes.planner.solver import Solver
 
 
@@ -127,12 +127,7 @@ class Layout:
                 parts[kind][:count] = features
             if entities.attributes is not None:
                 parts[f"{kind}_attributes"][:count] = entities.attributes
-            # Pose, one-hot class and, for the route, one-hot slot: all that is embedded linearly on top of a token.
-            positions = parts["positions"][rows]
-            positions[:, :4] = entities.poses
-            positions[:, 4 + KIND_CLASSES[kind]] = 1
-            if kind == "route":
-                positions[np.arange(count), 4 + CLASSES + entities.slots] = 1
+            position_features(kind, entities, config, parts["positions"][rows])
             parts["valid"][rows] = 1
 
         valid = parts["valid"].T
