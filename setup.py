@@ -19,7 +19,7 @@ setup(
     packages=[*find_packages(include=[NAME, f"{NAME}.*"]), *data_packages],
     package_dir=data_packages,
     package_data={
-        "": ["*.c", "*.cpp", "*.h"],
+        "": ["*.c", "*.cpp", "*.h", "*.txt"],
         f"{NAME}.demo": ["models/*/*"],
         **{name: ["*"] for name in data_packages},
     },

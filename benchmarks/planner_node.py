@@ -28,8 +28,8 @@ from tt_policy_nodes.nodes.lockstep import Lockstep, LockstepHost
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.planner import PlannerNode
 from tt_policy_nodes.planner import DiffusionPlanner
-from tt_policy_nodes.planner.map_osm import read_osm
-from tt_policy_nodes.planner.road import RANGE, Road
+from tt_policy_nodes.planner.maps.osm import read_osm
+from tt_policy_nodes.planner.scene.road import RANGE, Road
 
 TICK = SECOND // 10
 WARM_UP = 31  # ticks; until the histories are full

@@ -30,9 +30,9 @@ from support.loopback import keep_on_loopback
 from support.untrained import write_groot
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.messages.codec import SECOND, encode, header, make, type_of
+from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.messages.images import IMAGE, from_rgb
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE
-from tt_policy_nodes.nodes.host import Qos
 from tt_policy_nodes.nodes.lockstep import Lockstep, LockstepHost
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.policy import PolicyNode

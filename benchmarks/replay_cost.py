@@ -27,6 +27,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "test"))
 
 from support.plain_arm import SimulatedArm
 from support.user_files import write_files
+from tt_policy_nodes.bags.writer import BagWriter
 from tt_policy_nodes.demo.world import NAMESPACE
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.messages.codec import SECOND
@@ -34,7 +35,6 @@ from tt_policy_nodes.nodes.lockstep import LockstepHost
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.policy.inference import Request
 from tt_policy_nodes.replay import Replayer
-from tt_policy_nodes.replay.bag_writer import BagWriter
 from tt_policy_nodes.replay.recorder import Recorder
 
 SIZE = (640, 480)

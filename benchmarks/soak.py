@@ -24,8 +24,8 @@ from support.user_files import write_files
 from tt_policy_nodes.demo.world import MODELS
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import Message
+from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE
-from tt_policy_nodes.nodes.host import Qos
 from tt_policy_nodes.nodes.planner.parameters import STEPS
 
 WARM_UP = 60  # seconds, in which histories and the allocator's pools fill

@@ -11,6 +11,7 @@
     precision: accurate
     threads: 0  # of the torch back end; 0 is torch's default
     device_timeout: 30.0
+    device_socket: ""
     seed: -1
     build_only: false
 

@@ -9,13 +9,15 @@ from support.paths import ROOT
 PACKAGE = ROOT / "tt_policy_nodes"
 # Each part may import itself and those on earlier lines.
 LAYERS = [
-    {"errors", "resources"},
-    {"files"},
+    {"errors", "resources", "moved"},
+    {"files", "rotations"},
     {"backends"},
     {"device"},
+    {"policy"},
     {"groot", "planner"},
     {"control"},
     {"messages"},
+    {"bags"},
     {"nodes"},
     {"ros"},
     {"replay"},

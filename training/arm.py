@@ -20,12 +20,13 @@ from tt_policy_nodes.backends.graph import Stage
 from tt_policy_nodes.backends.torch_backend import TorchOps
 from tt_policy_nodes.demo.arm_body import COLOURS, JOINTS, instruction
 from tt_policy_nodes.demo.arm_render import CAMERA_SIZE, front_view
-from tt_policy_nodes.groot.description import Description
-from tt_policy_nodes.groot.images import ImagePipeline
-from tt_policy_nodes.groot.model import GrootModel
-from tt_policy_nodes.groot.network import GrootNetwork, token_grid
-from tt_policy_nodes.groot.prompt import PromptForm
-from tt_policy_nodes.groot.tokenizer import TextTokenizer
+from tt_policy_nodes.groot.checkpoint.config import token_grid
+from tt_policy_nodes.groot.checkpoint.description import Description
+from tt_policy_nodes.groot.inputs.images import ImagePipeline
+from tt_policy_nodes.groot.inputs.prompt import PromptForm
+from tt_policy_nodes.groot.inputs.tokenizer import TextTokenizer
+from tt_policy_nodes.groot.network.forward import GrootNetwork
+from tt_policy_nodes.groot.network.model import GrootModel
 
 SCHEDULE = Schedule(rounds=12, samples=4096, passes=4, rate=3e-3)
 

@@ -11,7 +11,7 @@ from training.arm_demonstrations import ROWS, UNITS, Samples
 from training.fitting import WIDTH
 from tt_policy_nodes.demo.arm_body import COLOURS, JOINTS
 from tt_policy_nodes.demo.arm_world import EMBODIMENT
-from tt_policy_nodes.groot.tokenizer import tokenizer_json
+from tt_policy_nodes.groot.inputs.tokenizer import tokenizer_json
 
 _SPECIAL_TOKENS = ("im_start", "im_end", "vision_start", "vision_end", "image")
 _WORDS = ("system", "You", " are", " a", " helpful", " assistant", "user", "<image", "reach", " the", " block")

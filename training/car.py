@@ -18,18 +18,18 @@ from tt_policy_nodes.demo import car_map
 from tt_policy_nodes.demo.car_body import VEHICLE
 from tt_policy_nodes.demo.car_traffic import OTHER_LENGTH, OTHER_WIDTH
 from tt_policy_nodes.planner import Bucket
-from tt_policy_nodes.planner.config import PlannerConfig, parse_config
-from tt_policy_nodes.planner.denoiser import to_planes
+from tt_policy_nodes.planner.checkpoint.config import PlannerConfig, parse_config
+from tt_policy_nodes.planner.checkpoint.state_dict import tensor_shapes
+from tt_policy_nodes.planner.entities import HISTORY_ROWS, read_scene
 from tt_policy_nodes.planner.geometry import Pose, forward_axes
-from tt_policy_nodes.planner.inputs import HISTORY_ROWS, read_scene
-from tt_policy_nodes.planner.lights import Lamp
-from tt_policy_nodes.planner.map_osm import read_osm
-from tt_policy_nodes.planner.neighbors import STEP, Objects
-from tt_policy_nodes.planner.network import Layout, PlannerNetwork
-from tt_policy_nodes.planner.road import Road
-from tt_policy_nodes.planner.scene import Ego, Route, SceneBuilder
-from tt_policy_nodes.planner.solver import noise_levels, schedule
-from tt_policy_nodes.planner.state_dict import tensor_shapes
+from tt_policy_nodes.planner.maps.osm import read_osm
+from tt_policy_nodes.planner.network.denoiser import to_planes
+from tt_policy_nodes.planner.network.forward import Layout, PlannerNetwork
+from tt_policy_nodes.planner.network.solver import noise_levels, schedule
+from tt_policy_nodes.planner.scene.builder import Ego, Route, SceneBuilder
+from tt_policy_nodes.planner.scene.lights import Lamp
+from tt_policy_nodes.planner.scene.neighbors import STEP, Objects
+from tt_policy_nodes.planner.scene.road import Road
 
 SCHEDULE = Schedule(rounds=7, samples=4096, passes=3, rate=3e-3)
 _SLOTS = Bucket(neighbors=1, lanes=1, route_lanes=3, polygons=1, line_strings=1, static_objects=0)  # each costs time

@@ -10,8 +10,8 @@ import numpy as np
 from tt_policy_nodes.demo.car_body import VEHICLE
 from tt_policy_nodes.demo.car_map import COURSES, Course
 from tt_policy_nodes.demo.car_traffic import AMBER, GREEN, OTHER_LENGTH, RED
-from tt_policy_nodes.planner.config import STEP_SECONDS, PlannerConfig
-from tt_policy_nodes.planner.inputs import HISTORY_ROWS
+from tt_policy_nodes.planner.checkpoint.config import STEP_SECONDS, PlannerConfig
+from tt_policy_nodes.planner.entities import HISTORY_ROWS
 
 _FRONT = VEHICLE.wheel_base + VEHICLE.front_overhang  # metres, like every length here
 _CRUISE, _TURNING, _BRAKING = 8.0, 5.5, 1.8  # m/s, m/s and m/s²

@@ -29,6 +29,10 @@ class DeviceError(PolicyNodesError, RuntimeError):
     """The back end cannot be opened, or a call to it failed."""
 
 
+class ServerLostError(DeviceError):
+    """The device server has ended or does not answer. The client connects again by itself, so a node goes on."""
+
+
 def choices(wrong: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest right one, and all of them."""
     names = list(known)

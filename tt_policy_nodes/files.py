@@ -9,9 +9,13 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from tt_policy_nodes.errors import CheckpointError, ConfigError
+from pydantic import BaseModel, ValidationError
+
+from tt_policy_nodes.errors import CheckpointError, ConfigError, PolicyNodesError
+
+M = TypeVar("M", bound=BaseModel)
 
 _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
 
@@ -57,6 +61,17 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise CheckpointError(f"{path} must hold a JSON object, not a {type(content).__name__}.")
     return content
+
+
+def validated(model: type[M], content: object, origin: object, error: type[PolicyNodesError] = CheckpointError) -> M:
+    try:
+        return model.model_validate(content)
+    except ValidationError as problems:
+        first = problems.errors()[0]
+        key = ".".join(map(str, first["loc"])) or "its content"
+        if first["type"] == "missing":
+            raise error(f"{origin} lacks {key}.") from None
+        raise error(f"{origin}: {key} is {first['input']!r:.80}, which is not supported. {first['msg']}.") from None
 
 
 def read_at_most(path: Path, kind: str, kibibytes: int) -> bytes:

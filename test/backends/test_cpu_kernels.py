@@ -12,7 +12,7 @@ from tt_policy_nodes.backends.ops import MASKED, Heads, Precision
 from tt_policy_nodes.backends.torch_ops import TorchOps
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.planner import DiffusionPlanner
-from tt_policy_nodes.planner.encoder import MixerBlock
+from tt_policy_nodes.planner.network.encoder import MixerBlock
 
 WIDE = Precision.SINGLE
 TARGETS = {"sse2": [], "avx2": ["-mavx2", "-mfma"], "avx512f": ["-mavx512f"]}

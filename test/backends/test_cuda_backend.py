@@ -23,7 +23,7 @@ from tt_policy_nodes.backends.ops import Precision
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.errors import ConfigError, DeviceError
 from tt_policy_nodes.planner import Bucket, DiffusionPlanner, Guidance
-from tt_policy_nodes.planner.inputs import read_scene
+from tt_policy_nodes.planner.entities import read_scene
 
 GUIDANCE = Guidance(start_distance=30, start_max_scale=1.2, stop_distance=10, centerline_from=2)
 BUCKETS = [Bucket(0, 12, 3, 0, 0, 0), Bucket(31, 64, 16, 6, 32)]

@@ -18,11 +18,11 @@ from tt_policy_nodes.bench.card_model import TRACE_BYTES_PER_PROGRAM, stage_mill
 from tt_policy_nodes.bench.workloads import groot_workload
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.errors import DeviceError
-from tt_policy_nodes.groot.description import Description
-from tt_policy_nodes.groot.model import GrootModel
-from tt_policy_nodes.groot.network import GrootNetwork
-from tt_policy_nodes.groot.tensors import TensorFiles
+from tt_policy_nodes.groot.checkpoint.description import Description
+from tt_policy_nodes.groot.network.forward import GrootNetwork
+from tt_policy_nodes.groot.network.model import GrootModel
 from tt_policy_nodes.planner import Bucket, DiffusionPlanner, Guidance
+from tt_policy_nodes.policy.tensors import TensorFiles
 
 # The most programs and gigabytes of weights in one call. Lower an entry when a change wins; none may rise.
 PLAN, GUIDED_PROGRAMS = (1181, 0.41), 1831

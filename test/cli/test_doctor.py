@@ -13,7 +13,7 @@ from tt_policy_nodes.backends.card import host
 from tt_policy_nodes.cli import installation
 from tt_policy_nodes.cli.main import main
 from tt_policy_nodes.messages.codec import SECOND
-from tt_policy_nodes.nodes.host import Qos
+from tt_policy_nodes.messages.endpoints import Qos
 
 CHECKPOINT = str(oracle("groot/n17/checkpoint"))  # the doctor needs no weights
 POSE = {"pan": 0.0, "lift": 0.1, "elbow": 0.2, "flex": 1.0, "roll": 0.0, "gripper": 0.5}

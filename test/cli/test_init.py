@@ -7,9 +7,9 @@ from tt_policy_nodes.cli.main import main
 from tt_policy_nodes.control.groups import action_groups
 from tt_policy_nodes.control.robot_file import load_robot, parse_robot
 from tt_policy_nodes.errors import ConfigError
-from tt_policy_nodes.groot.config import read_config
-from tt_policy_nodes.groot.embodiment import read_embodiment
-from tt_policy_nodes.groot.tokenizer import find_tokenizer
+from tt_policy_nodes.groot.checkpoint.config import read_config
+from tt_policy_nodes.groot.inputs.tokenizer import find_tokenizer
+from tt_policy_nodes.policy.registry import read_embodiment
 
 
 @pytest.fixture(autouse=True)

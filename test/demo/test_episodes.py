@@ -13,8 +13,8 @@ from tt_policy_nodes.demo.car_world import CarWorld
 from tt_policy_nodes.demo.episode import run_episode
 from tt_policy_nodes.demo.world import MODELS
 from tt_policy_nodes.errors import ConfigError
-from tt_policy_nodes.planner import road
-from tt_policy_nodes.planner.lights import Lamp, light_for
+from tt_policy_nodes.planner.scene import road
+from tt_policy_nodes.planner.scene.lights import Lamp, light_for
 
 
 @pytest.mark.parametrize(("seed", "join", "latency"), [(0, "rtc", 0.2), (1, "blend", 0.1), (2, "stop_and_go", 0.3)])

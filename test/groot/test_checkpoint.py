@@ -14,10 +14,10 @@ from support.paths import ORACLE, shared
 from support.untrained import write_byte_tokenizer
 from tt_policy_nodes.errors import CheckpointError, ConfigError
 from tt_policy_nodes.groot import GrootPolicy
-from tt_policy_nodes.groot.config import read_config
-from tt_policy_nodes.groot.embodiment import read_embodiment
-from tt_policy_nodes.groot.tensors import TensorFiles
-from tt_policy_nodes.groot.tokenizer import TextTokenizer, find_tokenizer
+from tt_policy_nodes.groot.checkpoint.config import read_config
+from tt_policy_nodes.groot.inputs.tokenizer import TextTokenizer, find_tokenizer
+from tt_policy_nodes.policy.registry import read_embodiment
+from tt_policy_nodes.policy.tensors import TensorFiles
 
 CASE = {"n15": "n15/gr1", "n16": "n16/gr1", "n17": "n17/so101"}
 

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 
 from support.paths import ORACLE
 from tt_policy_nodes.errors import CheckpointError, ConfigError, InputError
-from tt_policy_nodes.groot.data_configs import STOCK
-from tt_policy_nodes.groot.embodiment import read_embodiment
+from tt_policy_nodes.groot.checkpoint.data_configs import STOCK
+from tt_policy_nodes.policy.registry import read_embodiment
 
 # The second column never moved in training.
 STATISTICS = {"min": [0, 5], "max": [10, 5], "q01": [2, 5], "q99": [6, 5], "mean": [4, 5], "std": [2, 0]}

@@ -11,8 +11,9 @@ from support.devices import torch_device
 from support.groot import Case, edit_json
 from tt_policy_nodes.errors import ConfigError, InputError
 from tt_policy_nodes.groot import GrootPolicy, Overlap
-from tt_policy_nodes.groot.chunking import rebased
-from tt_policy_nodes.groot.images import ImagePipeline, ImageSettings
+from tt_policy_nodes.groot.checkpoint.image_settings import ImageSettings
+from tt_policy_nodes.groot.inputs.images import ImagePipeline
+from tt_policy_nodes.policy.chunking import rebased
 
 ONE_OF_EACH = ["n15/gr1", "n16/gr1", "n17/so101"]
 

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support.groot import Case
 from tt_policy_nodes.backends import torch_backend
 from tt_policy_nodes.device import DeviceManager
-from tt_policy_nodes.groot.images import ImagePipeline
-from tt_policy_nodes.groot.prompt import PromptForm
-from tt_policy_nodes.groot.resizing import Resizer
+from tt_policy_nodes.groot.inputs.images import ImagePipeline
+from tt_policy_nodes.groot.inputs.prompt import PromptForm
+from tt_policy_nodes.groot.inputs.resizing import Resizer
 
 
 def calls_of(monkeypatch, owner):

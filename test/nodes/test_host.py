@@ -3,8 +3,8 @@ import pytest
 from support.host import START, World, values_of
 from tt_policy_nodes.errors import ConfigError, DeviceError, InputError
 from tt_policy_nodes.messages.codec import SECOND, make
+from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.diagnostics import Level, Recent
-from tt_policy_nodes.nodes.host import Qos
 from tt_policy_nodes.nodes.parameters import Parameter
 
 STRING = "std_msgs/msg/String"

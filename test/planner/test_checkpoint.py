@@ -13,9 +13,9 @@ from support.autoware import ARGUMENTS, small_arguments, small_weights, write_sm
 from support.paths import oracle
 from support.properties import seeded
 from tt_policy_nodes.errors import CheckpointError
-from tt_policy_nodes.planner.checkpoint import read_checkpoint
-from tt_policy_nodes.planner.config import parse_config, read_config
-from tt_policy_nodes.planner.state_dict import tensor_shapes
+from tt_policy_nodes.planner.checkpoint.config import parse_config, read_config
+from tt_policy_nodes.planner.checkpoint.files import read_checkpoint
+from tt_policy_nodes.planner.checkpoint.state_dict import tensor_shapes
 
 WEIGHTS = small_weights(small_arguments())
 BIAS = "encoder.pos_emb.bias"

@@ -12,9 +12,9 @@ from support.untrained import write_planner
 from tt_policy_nodes.backends.torch_backend import TorchOps
 from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.planner import DiffusionPlanner, Guidance
-from tt_policy_nodes.planner.config import read_config
-from tt_policy_nodes.planner.denoiser import from_planes, to_planes
-from tt_policy_nodes.planner.guidance import Guide
+from tt_policy_nodes.planner.checkpoint.config import read_config
+from tt_policy_nodes.planner.network.denoiser import from_planes, to_planes
+from tt_policy_nodes.planner.network.guidance import Guide
 
 MEAN, STD = np.float32([10, 0, 0, 0]), np.float32([20, 20, 1, 1])
 STEPS = np.arange(1, 81)[:, None]

@@ -12,9 +12,9 @@ from support.autoware import straight_road
 from support.paths import oracle, shared
 from support.properties import seeded
 from tt_policy_nodes.errors import InputError
-from tt_policy_nodes.planner.map_archive import read_archive
-from tt_policy_nodes.planner.map_osm import read_osm
-from tt_policy_nodes.planner.road import Road
+from tt_policy_nodes.planner.maps.archive import read_archive
+from tt_policy_nodes.planner.maps.osm import read_osm
+from tt_policy_nodes.planner.scene.road import Road
 
 ARCHIVE = oracle("planner/map.bin").read_bytes()
 ROAD = straight_road(2)

@@ -16,7 +16,7 @@ from support.paths import oracle
 from support.properties import seeded
 from support.seeded_weights import seeded_weights
 from tt_policy_nodes.errors import CheckpointError
-from tt_policy_nodes.planner.checkpoint import read_checkpoint
+from tt_policy_nodes.planner.checkpoint.files import read_checkpoint
 
 SMALL = small_weights(small_arguments())
 SINGLE = "diffusion_planner.onnx"

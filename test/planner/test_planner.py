@@ -9,7 +9,7 @@ from support.planner_cases import read_case
 from support.untrained import write_planner
 from tt_policy_nodes.errors import ConfigError, InputError
 from tt_policy_nodes.planner import Bucket, DiffusionPlanner
-from tt_policy_nodes.planner.solver import schedule
+from tt_policy_nodes.planner.network.solver import schedule
 
 
 @pytest.fixture(scope="module")

@@ -7,13 +7,13 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from support.autoware import ARGUMENTS, at, straight_road
-from tt_policy_nodes.planner.config import read_config
+from tt_policy_nodes.planner.checkpoint.config import read_config
 from tt_policy_nodes.planner.geometry import Pose, cut_smoothly
-from tt_policy_nodes.planner.lights import Lamp, Light, light_for
-from tt_policy_nodes.planner.map_osm import read_osm
-from tt_policy_nodes.planner.neighbors import Neighbors, Objects
-from tt_policy_nodes.planner.road import Road
-from tt_policy_nodes.planner.scene import Ego, Route, SceneBuilder, Vehicle
+from tt_policy_nodes.planner.maps.osm import read_osm
+from tt_policy_nodes.planner.scene.builder import Ego, Route, SceneBuilder, Vehicle
+from tt_policy_nodes.planner.scene.lights import Lamp, Light, light_for
+from tt_policy_nodes.planner.scene.neighbors import Neighbors, Objects
+from tt_policy_nodes.planner.scene.road import Road
 
 CONFIG = read_config(ARGUMENTS)
 ORIGIN = Pose.of(at(0, 0))

@@ -5,9 +5,9 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from support.bags import cut, write_bag
 from support.paths import shared
+from tt_policy_nodes.bags.reader import Bag
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import make
-from tt_policy_nodes.replay.bag import Bag
 
 FORMS = [
     ("MCAP", "NONE"),

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from support.paths import ROOT
+from tt_policy_nodes.bags.reader import Bag
 from tt_policy_nodes.errors import InputError
-from tt_policy_nodes.replay.bag import Bag
 
 PREAMBLE = """
 import os, resource, signal, sys

@@ -5,7 +5,7 @@ from support.host import START
 from tt_policy_nodes.demo.world import NAMESPACE
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import SECOND, header, make, stamp, type_of
-from tt_policy_nodes.nodes.host import Qos
+from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.replay import replay
 
 POLICY, PLANNER = f"{NAMESPACE}/groot_policy", f"{NAMESPACE}/diffusion_planner_node"

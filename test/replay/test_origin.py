@@ -9,9 +9,9 @@ import yaml
 from support.bags import read_bag, simulated, write_bag
 from support.gpu import choose, show_gpu, without_triton
 from tt_policy_nodes.backends import choice, torch_backend
+from tt_policy_nodes.bags.reader import Bag
 from tt_policy_nodes.cli.main import main
 from tt_policy_nodes.replay import Replayer, origin, replay
-from tt_policy_nodes.replay.bag import Bag
 from tt_policy_nodes.replay.origin import Origin, following, origin_of
 
 POLICY = {"nodes": ["policy"]}

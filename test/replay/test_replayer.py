@@ -10,12 +10,12 @@ import pytest
 from support.bags import cut, read_bag, simulated, without_timings, write_bag
 from support.host import START
 from support.paths import shared
+from tt_policy_nodes.bags.writer import BagWriter
 from tt_policy_nodes.cli.main import main
 from tt_policy_nodes.demo.world import NAMESPACE
 from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.messages.codec import SECOND, make, nanoseconds, stamp
 from tt_policy_nodes.replay import Replayer, replay
-from tt_policy_nodes.replay.bag_writer import BagWriter
 
 CHUNKS = f"{NAMESPACE}/groot_policy/action_chunk"
 PLANS = f"{NAMESPACE}/diffusion_planner_node/output/trajectory"

@@ -13,9 +13,9 @@ from tt_policy_nodes.bench.timing import anonymous_bytes
 from tt_policy_nodes.demo.world import NAMESPACE
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import make, nanoseconds
+from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.messages.images import IMAGE
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TYPE, Level
-from tt_policy_nodes.nodes.host import Qos
 
 POLICY, PLANNER = "groot_policy: policy", "diffusion_planner_node: inference_status"
 FAILURES = ("groot_policy: failure", "diffusion_planner_node: failure")

@@ -2,7 +2,7 @@ from support.bags import simulated
 from tt_policy_nodes.demo.world import NAMESPACE
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import make, nanoseconds, stamp
-from tt_policy_nodes.nodes.host import Qos
+from tt_policy_nodes.messages.endpoints import Qos
 
 
 def test_both_nodes_go_on_when_a_playing_bag_loops_and_pauses(ros, demo_files):

@@ -1,6 +1,6 @@
 import pytest
 
-from tt_policy_nodes.nodes.host import Endpoint, Qos
+from tt_policy_nodes.messages.endpoints import Endpoint, Qos
 
 
 def test_no_message_is_lost_or_doubled_while_reliability_follows_the_publishers():

@@ -5,8 +5,8 @@ import pytest
 
 from support.echo_node import CHUNK, STRING
 from tt_policy_nodes.messages.codec import make
+from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TYPE, Level
-from tt_policy_nodes.nodes.host import Qos
 
 
 def start(ros, *arguments):

@@ -2,7 +2,7 @@ import sys
 
 from support.echo_node import CHUNK, STRING
 from tt_policy_nodes.messages.codec import make
-from tt_policy_nodes.nodes.host import Qos
+from tt_policy_nodes.messages.endpoints import Qos
 
 
 def test_a_busy_node_still_warns_of_a_subscriber_that_it_cannot_serve(ros):

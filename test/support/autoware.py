@@ -14,7 +14,7 @@ from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import header, make, stamp
 from tt_policy_nodes.nodes.planner import PlannerNode
 from tt_policy_nodes.planner import Plan
-from tt_policy_nodes.planner.config import read_config
+from tt_policy_nodes.planner.checkpoint.config import read_config
 
 NODE = "/diffusion_planner_node"
 ARGUMENTS = oracle("planner/diffusion_planner.param.json")
@@ -261,8 +261,8 @@ def small_arguments(**changes):
 
 
 def small_weights(arguments, seed=0):
-    from tt_policy_nodes.planner.config import parse_config
-    from tt_policy_nodes.planner.state_dict import tensor_shapes
+    from tt_policy_nodes.planner.checkpoint.config import parse_config
+    from tt_policy_nodes.planner.checkpoint.state_dict import tensor_shapes
 
     random = np.random.default_rng(seed)
     return {

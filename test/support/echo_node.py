@@ -4,7 +4,7 @@ import sys
 
 from tt_policy_nodes.errors import DeviceError
 from tt_policy_nodes.messages.codec import make
-from tt_policy_nodes.nodes.host import Qos
+from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.parameters import Parameter
 
 STRING = "std_msgs/msg/String"

@@ -10,7 +10,7 @@ world.messages("/groot_policy/action_chunk")
 from collections import defaultdict
 
 from tt_policy_nodes.messages.codec import SECOND, decode, encode, type_of
-from tt_policy_nodes.nodes.host import Endpoint, Qos
+from tt_policy_nodes.messages.endpoints import Endpoint, Qos
 from tt_policy_nodes.nodes.lockstep import Lockstep, LockstepHost
 from tt_policy_nodes.nodes.parameters import Parameters
 

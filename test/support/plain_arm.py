@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 
 from tt_policy_nodes.messages.codec import SECOND, Message, header, make, nanoseconds
+from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.messages.images import IMAGE, from_rgb
-from tt_policy_nodes.nodes.host import Host, Qos
+from tt_policy_nodes.nodes.host import Host
 
 FPS = 30
 JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")

@@ -6,7 +6,8 @@ import math
 
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import SECOND, header, make, stamp
-from tt_policy_nodes.nodes.host import Host, Qos
+from tt_policy_nodes.messages.endpoints import Qos
+from tt_policy_nodes.nodes.host import Host
 
 _RADIUS, _HALF_WIDTH, _SPEED = 80.0, 1.75, 8.0  # metres, and metres a second
 _LANELETS, _STEPS = 12, 8  # around the ring; of each lanelet's borders

@@ -21,7 +21,7 @@ import yaml
 
 from support.paths import ROOT
 from tt_policy_nodes.messages.codec import type_of
-from tt_policy_nodes.nodes.host import Qos
+from tt_policy_nodes.messages.endpoints import Qos
 
 PATIENCE = 120  # seconds; only a failing test waits this long
 

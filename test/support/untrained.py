@@ -14,11 +14,11 @@ import torch
 from safetensors.torch import save_file
 
 from tt_policy_nodes.backends.torch_backend import TorchOps
-from tt_policy_nodes.groot.description import Description
-from tt_policy_nodes.groot.model import GrootModel
-from tt_policy_nodes.groot.tokenizer import tokenizer_json
-from tt_policy_nodes.planner.config import parse_config
-from tt_policy_nodes.planner.state_dict import tensor_shapes
+from tt_policy_nodes.groot.checkpoint.description import Description
+from tt_policy_nodes.groot.inputs.tokenizer import tokenizer_json
+from tt_policy_nodes.groot.network.model import GrootModel
+from tt_policy_nodes.planner.checkpoint.config import parse_config
+from tt_policy_nodes.planner.checkpoint.state_dict import tensor_shapes
 
 ROWS = 16
 _SPECIAL_TOKENS = ("im_start", "im_end", "vision_start", "vision_end", "image")

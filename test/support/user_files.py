@@ -11,7 +11,7 @@ from support.plain_arm import robot_file
 from support.plain_car import ring_road
 from support.untrained import write_groot, write_planner
 from tt_policy_nodes.demo.world import NAMESPACE
-from tt_policy_nodes.planner.scene import Vehicle
+from tt_policy_nodes.planner.scene.builder import Vehicle
 
 CAMERA_SIZE = (320, 240)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from tt_policy_nodes.errors import CheckpointError
-from tt_policy_nodes.planner.checkpoint import SPLIT_GRAPHS, find_arguments
-from tt_policy_nodes.planner.config import read_config
-from tt_policy_nodes.planner.solver import schedule
+from tt_policy_nodes.planner.checkpoint.config import read_config
+from tt_policy_nodes.planner.checkpoint.files import SPLIT_GRAPHS, find_arguments
+from tt_policy_nodes.planner.network.solver import schedule
 
 _STEPS = 10
 

@@ -16,9 +16,9 @@ import torch
 
 from tt_policy_nodes.bench.onnx_planner import OnnxPlanner
 from tt_policy_nodes.errors import ConfigError, gist
-from tt_policy_nodes.groot.config import checkpoint_folder
-from tt_policy_nodes.groot.description import Description
-from tt_policy_nodes.planner.checkpoint import SPLIT_GRAPHS
+from tt_policy_nodes.groot.checkpoint.config import checkpoint_folder
+from tt_policy_nodes.groot.checkpoint.description import Description
+from tt_policy_nodes.planner.checkpoint.files import SPLIT_GRAPHS
 
 _PROVIDERS = {"TensorrtExecutionProvider": "TensorRT", "CUDAExecutionProvider": "CUDA", "CPUExecutionProvider": "CPU"}
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.groot import GrootPolicy
-from tt_policy_nodes.groot.embodiment import StateKey, read_embodiment
 from tt_policy_nodes.planner import Bucket, DiffusionPlanner
-from tt_policy_nodes.planner.config import MASKS, STEP_SECONDS, PlannerConfig
+from tt_policy_nodes.planner.checkpoint.config import MASKS, STEP_SECONDS, PlannerConfig
+from tt_policy_nodes.policy.embodiment import StateKey
+from tt_policy_nodes.policy.registry import read_embodiment
 
 SCENES = {"empty": Bucket(0, 12, 3, 0, 0, 0), "typical": Bucket(20, 60, 6, 2, 24, 0), "full": Bucket()}
 INSTRUCTION = "pick up the red cube and put it in the bowl"

@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     from tt_policy_nodes.bench.measure import measure  # imports torch
     from tt_policy_nodes.bench.peers import has_onnx_peer
     from tt_policy_nodes.demo.world import MODELS
-    from tt_policy_nodes.planner.checkpoint import find_folder
+    from tt_policy_nodes.planner.checkpoint.files import find_folder
 
     def load(device: DeviceManager) -> list[Workload]:
         workloads = planner_workloads(device, args.model, args.scene) if args.model else []

@@ -14,8 +14,8 @@ from tt_policy_nodes.errors import ConfigError, PolicyNodesError
 
 if TYPE_CHECKING:
     from tt_policy_nodes.control.robot import Robot
-    from tt_policy_nodes.groot.embodiment import Embodiment
     from tt_policy_nodes.nodes.parameters import Parameters
+    from tt_policy_nodes.policy.embodiment import Embodiment
     from tt_policy_nodes.replay.arguments import NodeSetup
 
 _LIVE_SECONDS = 5.0
@@ -81,7 +81,7 @@ def _settings(args: argparse.Namespace) -> tuple[NodeSetup, Parameters]:
 def _check_robot(args: argparse.Namespace, setup: NodeSetup, parameters: Parameters) -> Iterator[Finding]:
     from tt_policy_nodes.control.groups import action_groups
     from tt_policy_nodes.control.robot_file import load_robot
-    from tt_policy_nodes.groot.embodiment import read_embodiment
+    from tt_policy_nodes.policy.registry import read_embodiment
 
     if not (parameters["checkpoint"] and parameters["robot"]):
         raise ConfigError("Give --checkpoint and --robot, or a --params-file that sets both for groot_policy.")
@@ -125,10 +125,10 @@ def _check_live(args: argparse.Namespace, setup: NodeSetup, robot: Robot, embodi
 def _check_bag(
     args: argparse.Namespace, setup: NodeSetup, parameters: Parameters, robot: Robot, embodiment: Embodiment
 ) -> list[Finding]:
+    from tt_policy_nodes.bags.reader import FOR_EVER, Bag
     from tt_policy_nodes.messages.codec import SECOND
     from tt_policy_nodes.nodes.lockstep import Lockstep, LockstepHost
     from tt_policy_nodes.nodes.policy.survey import Survey
-    from tt_policy_nodes.replay.bag import FOR_EVER, Bag
     from tt_policy_nodes.replay.playback import clock_at, play
 
     class Quiet(Lockstep):

@@ -9,9 +9,9 @@ from pathlib import Path
 from tt_policy_nodes.cli.robot_template import described, open_data_config, robot_file
 from tt_policy_nodes.errors import CheckpointError, ConfigError
 from tt_policy_nodes.files import write_text
-from tt_policy_nodes.groot.description import Description
-from tt_policy_nodes.groot.metadata import MetadataFile
-from tt_policy_nodes.groot.tokenizer import find_tokenizer
+from tt_policy_nodes.groot.checkpoint.description import Description
+from tt_policy_nodes.groot.checkpoint.metadata import MetadataFile
+from tt_policy_nodes.groot.inputs.tokenizer import find_tokenizer
 
 _FINE_TUNED = "new_embodiment"  # the tag that NVIDIA's fine-tuning gives a user's own robot
 

@@ -44,9 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from tqdm.contrib.logging import logging_redirect_tqdm
 
+    from tt_policy_nodes.bags.writer import require_new
     from tt_policy_nodes.files import write_text
     from tt_policy_nodes.replay import Replayer
-    from tt_policy_nodes.replay.bag_writer import require_new
     from tt_policy_nodes.replay.report import Report
     from tt_policy_nodes.replay.result import as_json, as_junit
 

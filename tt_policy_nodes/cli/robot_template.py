@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 
-from tt_policy_nodes.groot.embodiment import ActionKey, Embodiment, StateKey
+from tt_policy_nodes.policy.embodiment import ActionKey, Embodiment, StateKey
 
 
 def described(key: StateKey) -> str:

@@ -15,7 +15,7 @@ from tt_policy_nodes.control.robot import Action, Kind, Robot, State
 from tt_policy_nodes.errors import ConfigError, InputError, choices
 
 if TYPE_CHECKING:
-    from tt_policy_nodes.groot.embodiment import Embodiment
+    from tt_policy_nodes.policy.embodiment import Embodiment
 
 _CARRIES: dict[str, tuple[Kind, ...]] = {
     "trajectory_topic": ("joint_positions",),

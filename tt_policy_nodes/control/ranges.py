@@ -11,7 +11,7 @@ from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.robot import State
 
 if TYPE_CHECKING:
-    from tt_policy_nodes.groot.embodiment import StateKey
+    from tt_policy_nodes.policy.embodiment import StateKey
 
 _SLACK = 0.05  # of a column's range: sensor noise at the edge of the data is no news
 _TURN = 2 * math.pi

@@ -15,10 +15,11 @@ from tt_policy_nodes.demo.arm_controller import TrajectoryController
 from tt_policy_nodes.demo.arm_render import CAMERA_SIZE, TABLE, TABLE_COLOUR, front_view, overview, wrist_view
 from tt_policy_nodes.demo.world import MODELS, Outcome, World
 from tt_policy_nodes.errors import ConfigError, InputError
-from tt_policy_nodes.groot.description import Description
+from tt_policy_nodes.groot.checkpoint.description import Description
 from tt_policy_nodes.messages.codec import SECOND, Message, header, make, message_class
+from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.messages.images import COMPRESSED_IMAGE
-from tt_policy_nodes.nodes.host import Host, Qos
+from tt_policy_nodes.nodes.host import Host
 
 NEAR, DWELL, TIME_LIMIT = 0.02, 0.5, 8.0  # the fingertip must stay within so many metres for so many seconds
 EMBODIMENT = "new_embodiment"

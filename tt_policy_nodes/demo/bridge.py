@@ -6,12 +6,12 @@ import time
 from functools import partial
 from typing import Any
 
+from tt_policy_nodes.bags.writer import BagWriter
 from tt_policy_nodes.demo.world import NAMESPACE, World
 from tt_policy_nodes.messages.codec import make, stamp
-from tt_policy_nodes.nodes.host import Publisher, Qos, Subscription
+from tt_policy_nodes.messages.endpoints import Publisher, Qos, Subscription
 from tt_policy_nodes.nodes.lockstep import Lockstep, LockstepHost
 from tt_policy_nodes.nodes.parameters import Parameters
-from tt_policy_nodes.replay.bag_writer import BagWriter
 from tt_policy_nodes.ros.peer import Peer
 
 

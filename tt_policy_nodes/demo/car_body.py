@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tt_policy_nodes.messages.codec import SECOND, Message, nanoseconds
-from tt_policy_nodes.planner.scene import Vehicle
+from tt_policy_nodes.planner.scene.builder import Vehicle
 
 VEHICLE = Vehicle()
 

@@ -15,10 +15,11 @@ from tt_policy_nodes.demo.car_traffic import OTHER_LENGTH, OTHER_WIDTH, RED, TIM
 from tt_policy_nodes.demo.world import MODELS, Outcome, World
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import SECOND, Message, header, make, stamp
-from tt_policy_nodes.nodes.host import Host, Publisher, Qos
-from tt_policy_nodes.planner.checkpoint import find_model
-from tt_policy_nodes.planner.config import read_config
-from tt_policy_nodes.planner.scene import require_autoware_shapes
+from tt_policy_nodes.messages.endpoints import Publisher, Qos
+from tt_policy_nodes.nodes.host import Host
+from tt_policy_nodes.planner.checkpoint.config import read_config
+from tt_policy_nodes.planner.checkpoint.files import find_model
+from tt_policy_nodes.planner.scene.builder import require_autoware_shapes
 
 _NODE = "diffusion_planner_node"
 _PERIOD = 0.05  # seconds

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from tt_policy_nodes.demo.world import NAMESPACE, World
 from tt_policy_nodes.errors import PolicyNodesError
 from tt_policy_nodes.messages.codec import SECOND
+from tt_policy_nodes.messages.endpoints import Endpoint, Publisher
 from tt_policy_nodes.nodes.assembly import device_for, node_class
-from tt_policy_nodes.nodes.host import Endpoint, Publisher
 from tt_policy_nodes.nodes.lockstep import Lockstep, LockstepHost
 from tt_policy_nodes.nodes.parameters import Parameters
 

@@ -13,15 +13,15 @@ from pathlib import Path
 
 import yaml
 
+from tt_policy_nodes.bags.writer import BagWriter
 from tt_policy_nodes.demo.bridge import Bridge
 from tt_policy_nodes.demo.film import Film
 from tt_policy_nodes.demo.world import NAMESPACE, World
 from tt_policy_nodes.errors import PolicyNodesError
 from tt_policy_nodes.messages.codec import SECOND, Message
+from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.assembly import node_class
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE
-from tt_policy_nodes.nodes.host import Qos
-from tt_policy_nodes.replay.bag_writer import BagWriter
 from tt_policy_nodes.ros.peer import joined
 
 _START_PATIENCE = 1800  # seconds; a card compiles its kernels the first time

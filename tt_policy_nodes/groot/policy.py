@@ -14,18 +14,18 @@ from numpy.typing import ArrayLike
 
 from tt_policy_nodes.device.threads import without_workers
 from tt_policy_nodes.errors import CheckpointError, ConfigError, InputError, choices
-from tt_policy_nodes.groot.chunking import Chunk, Overlap, rebased
-from tt_policy_nodes.groot.config import checkpoint_folder
-from tt_policy_nodes.groot.description import Description
-from tt_policy_nodes.groot.embodiment import DataConfig, Embodiment
-from tt_policy_nodes.groot.images import ImagePipeline
-from tt_policy_nodes.groot.prompt import PromptForm
-from tt_policy_nodes.groot.resizing import Resizer
-from tt_policy_nodes.groot.tokenizer import find_tokenizer
+from tt_policy_nodes.groot.checkpoint.config import checkpoint_folder
+from tt_policy_nodes.groot.checkpoint.description import Description
+from tt_policy_nodes.groot.inputs.images import ImagePipeline
+from tt_policy_nodes.groot.inputs.prompt import PromptForm
+from tt_policy_nodes.groot.inputs.resizing import Resizer
+from tt_policy_nodes.groot.inputs.tokenizer import find_tokenizer
+from tt_policy_nodes.policy.chunking import Chunk, Overlap, rebased
+from tt_policy_nodes.policy.embodiment import DataConfig, Embodiment
 
 if TYPE_CHECKING:
     from tt_policy_nodes.device import DeviceManager
-    from tt_policy_nodes.groot.network import GrootNetwork
+    from tt_policy_nodes.groot.network.forward import GrootNetwork
 
 NAME = "groot"
 DEFAULT_INSTRUCTION_TOKENS, MOST_INSTRUCTION_TOKENS = 64, 1024
@@ -88,9 +88,10 @@ class GrootPolicy:
         config, robots, robot = description.config, description.robots, description.embodiment(embodiment, data_config)
         sizes = _checked_sizes(robot, camera_sizes or {})
 
-        from tt_policy_nodes.groot.model import GrootModel  # these import torch
-        from tt_policy_nodes.groot.network import GrootNetwork, token_grid
-        from tt_policy_nodes.groot.tensors import TensorFiles
+        from tt_policy_nodes.groot.checkpoint.config import token_grid
+        from tt_policy_nodes.groot.network.forward import GrootNetwork
+        from tt_policy_nodes.groot.network.model import GrootModel  # these import torch
+        from tt_policy_nodes.policy.tensors import TensorFiles
 
         pipeline = ImagePipeline(config.version, robots.images, letterbox)
         blanks = [pipeline(np.zeros((height, width, 3), np.uint8)) for width, height in sizes.values()]

@@ -9,61 +9,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from rosbags.typesys.store import Typestore
 
-from tt_policy_nodes.errors import DeviceError, InputError, PolicyNodesError
-from tt_policy_nodes.messages.codec import SECOND, Encoded, Message, encode, type_of
+from tt_policy_nodes.errors import DeviceError, InputError, PolicyNodesError, ServerLostError
+from tt_policy_nodes.messages.codec import SECOND, Encoded, Message
+from tt_policy_nodes.messages.endpoints import Endpoint, Publisher, Qos, Subscription
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE, Level, diagnostic
 from tt_policy_nodes.nodes.log import Log
 from tt_policy_nodes.nodes.parameters import Parameter, Parameters
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Qos:
-    """`auto` is for subscribers: reliable while every publisher is, best effort otherwise, so that both are heard."""
-
-    reliability: Literal["reliable", "best_effort", "auto"] = "reliable"
-    depth: int = 1
-    transient_local: bool = False
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    """Somebody's publisher or subscription."""
-
-    type: str
-    qos: Qos
-
-
-@dataclass
-class Publisher:
-    topic: str  # in full, after remapping
-    type: str
-    qos: Qos
-    send: Callable[[bytes], None]
-    has_subscribers: Callable[[], bool]  # ask before building anything that is only for the eye
-
-    def publish(self, message: Message) -> None:
-        if type_of(message) != self.type:
-            raise TypeError(f"{self.topic} carries {self.type}, not {type_of(message)}")
-        self.send(encode(message))
-
-
-@dataclass
-class Subscription:
-    topic: str  # in full, after remapping
-    type: str
-    qos: Qos
-    callback: Callable[[Message], None]
-    lazy: bool = False
-    received: int = 0
-    dropped: int = 0  # of those received: could not be decoded, or the callback raised InputError
-    last_error: str = ""
 
 
 class ActionClient(Protocol):
@@ -235,5 +192,5 @@ class Host(ABC):
 
     def finish(self, future: Future[T], done: Callable[[Future[T]], None]) -> None:
         self.dispatch(done, future)
-        if isinstance(error := future.exception(), DeviceError):
+        if isinstance(error := future.exception(), DeviceError) and not isinstance(error, ServerLostError):
             self.fail(error)

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from rosbags.typesys.store import Typestore
 
 from tt_policy_nodes.messages.codec import SECOND
-from tt_policy_nodes.nodes.host import ActionClient, Endpoint, Host, Publisher, Qos, Subscription
+from tt_policy_nodes.messages.endpoints import Endpoint, Publisher, Qos, Subscription
+from tt_policy_nodes.nodes.host import ActionClient, Host
 from tt_policy_nodes.nodes.names import resolve_name
 from tt_policy_nodes.nodes.parameters import Parameters
 

@@ -76,6 +76,7 @@ COMMON = (
         low=0,
         high=1e6,
     ),
+    Parameter("device_socket", "", "The socket of the device server. Empty finds one, or starts one."),
     Parameter("seed", -1, "Fixes the sampling noise, so that a run can be repeated. -1 draws a new seed.", low=-1),
     Parameter("build_only", False, "Load the model, build and cache its kernels, then exit."),
 )

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,40 +12,17 @@ from numpy.typing import ArrayLike
 
 from tt_policy_nodes.device.threads import without_workers
 from tt_policy_nodes.errors import ConfigError, InputError
-from tt_policy_nodes.planner.buckets import fitted
-from tt_policy_nodes.planner.checkpoint import ModelFiles, read_checkpoint
-from tt_policy_nodes.planner.inputs import RoadCache, read_scene
+from tt_policy_nodes.planner.checkpoint.files import ModelFiles, read_checkpoint
+from tt_policy_nodes.planner.entities import RoadCache, read_scene
+from tt_policy_nodes.planner.settings import LARGEST_BATCH, MOST_STEPS, Guidance, fitted
 
 if TYPE_CHECKING:
     import torch
 
     from tt_policy_nodes.device import DeviceManager
-    from tt_policy_nodes.planner.network import PlannerNetwork
+    from tt_policy_nodes.planner.network.forward import PlannerNetwork
 
 NAME = "planner"
-MOST_STEPS, LARGEST_BATCH = 100, 64
-
-
-@dataclass(frozen=True)
-class Guidance:
-    """Corrections to the ego's estimate between solver steps. A term whose setting is None is off."""
-
-    start_distance: float | None = None  # metres; a plan that ends nearer than this is stretched to it,
-    start_max_scale: float = 30.0  # but at most by this factor
-    stop_distance: float | None = None  # metres; a plan that ends farther than this is shrunk to it
-    centerline_from: float | None = None  # seconds; later points move onto the route's centre line
-
-    def __post_init__(self) -> None:
-        for setting in fields(self):
-            value = getattr(self, setting.name)
-            if value is not None and not math.isfinite(value):
-                raise ConfigError(f"Guidance's {setting.name} must be finite or None, not {value}.")
-        if self.stop_distance is not None and self.stop_distance < 0:
-            raise ConfigError(f"Guidance's stop_distance must not be negative, but is {self.stop_distance}.")
-
-    @property
-    def is_on(self) -> bool:
-        return (self.start_distance, self.stop_distance, self.centerline_from) != (None, None, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +70,7 @@ class DiffusionPlanner:
         config, tensors = read_checkpoint(folder, later_revision)
         sizes = fitted(buckets, config)
 
-        from tt_policy_nodes.planner.network import PlannerNetwork  # imports torch
+        from tt_policy_nodes.planner.network.forward import PlannerNetwork  # imports torch
 
         old = None if replaces is None else replaces._network
         return cls(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tt_policy_nodes.errors import ConfigError
-from tt_policy_nodes.planner.config import STEP_SECONDS
+from tt_policy_nodes.planner.checkpoint.config import STEP_SECONDS
 from tt_policy_nodes.planner.geometry import Pose, arc_lengths, forward_axes
 
 _KEEP = 4  # the turn head's class for "leave the indicators as they are"

@@ -9,9 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from tt_policy_nodes.bags.reader import Bag
 from tt_policy_nodes.errors import ConfigError, choices
 from tt_policy_nodes.messages.codec import SECOND
-from tt_policy_nodes.replay.bag import Bag
 from tt_policy_nodes.replay.result import Check
 from tt_policy_nodes.replay.signals import Rows, Signal, Track
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tt_policy_nodes.backends.choice import BACKENDS, PRECISIONS, has_card
+from tt_policy_nodes.bags.reader import Bag
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.autoware import TRAJECTORY
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TYPE
 from tt_policy_nodes.nodes.policy.chunks import ACTION_CHUNK
-from tt_policy_nodes.replay.bag import Bag
 
 BACKEND_KEY, PRECISION_KEY = "tt_policy_nodes.backend", "tt_policy_nodes.precision"  # of a bag's custom data
 

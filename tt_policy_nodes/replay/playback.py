@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 
+from tt_policy_nodes.bags.reader import FOR_EVER, Bag, Record
 from tt_policy_nodes.messages.codec import SECOND, nanoseconds
-from tt_policy_nodes.nodes.host import Endpoint
+from tt_policy_nodes.messages.endpoints import Endpoint
 from tt_policy_nodes.nodes.lockstep import Lockstep
-from tt_policy_nodes.replay.bag import FOR_EVER, Bag, Record
 
 _CLOCK = "/clock"
 _LONG_SILENCE = 60 * SECOND  # the nodes' timers run for this long into a gap, and the rest of it is skipped

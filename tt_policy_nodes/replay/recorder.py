@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import logging
 
+from tt_policy_nodes.bags.writer import BagWriter
 from tt_policy_nodes.messages.codec import SECOND, decode
+from tt_policy_nodes.messages.endpoints import Publisher
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TYPE
-from tt_policy_nodes.nodes.host import Publisher
 from tt_policy_nodes.nodes.lockstep import Lockstep, LockstepHost
-from tt_policy_nodes.replay.bag_writer import BagWriter
 
 _MOST_WARNINGS = 50
 

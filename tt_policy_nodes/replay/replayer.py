@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from tt_policy_nodes.backends.choice import resolve_backend
+from tt_policy_nodes.bags.reader import FOR_EVER, Bag
+from tt_policy_nodes.bags.writer import BagWriter, require_new, signals_held
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError
 from tt_policy_nodes.messages.codec import SECOND
@@ -27,8 +29,6 @@ from tt_policy_nodes.nodes.policy import PolicyNode
 from tt_policy_nodes.planner import DiffusionPlanner
 from tt_policy_nodes.replay import compare
 from tt_policy_nodes.replay.arguments import NodeSetup, node_setups
-from tt_policy_nodes.replay.bag import FOR_EVER, Bag
-from tt_policy_nodes.replay.bag_writer import BagWriter, require_new, signals_held
 from tt_policy_nodes.replay.origin import BACKEND_KEY, PRECISION_KEY, Origin, following, origin_of
 from tt_policy_nodes.replay.playback import clock_at, play
 from tt_policy_nodes.replay.recorder import Recorder

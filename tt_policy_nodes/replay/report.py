@@ -11,6 +11,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from tt_policy_nodes.bags.reader import Bag
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.files import write_text
 from tt_policy_nodes.messages import autoware
@@ -18,10 +19,9 @@ from tt_policy_nodes.messages.codec import SECOND, nanoseconds
 from tt_policy_nodes.messages.images import IMAGE, to_rgb
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.lockstep import LockstepHost
-from tt_policy_nodes.planner.map_archive import read_archive
-from tt_policy_nodes.planner.map_osm import read_osm
+from tt_policy_nodes.planner.maps.archive import read_archive
+from tt_policy_nodes.planner.maps.osm import read_osm
 from tt_policy_nodes.replay import compare, plots
-from tt_policy_nodes.replay.bag import Bag
 from tt_policy_nodes.replay.result import Check, Result
 from tt_policy_nodes.replay.signals import Rows, Signal
 

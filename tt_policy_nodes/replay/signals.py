@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tt_policy_nodes.bags.reader import Bag
 from tt_policy_nodes.control.groups import Group, action_groups, by_route
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages import autoware
@@ -18,7 +19,6 @@ from tt_policy_nodes.messages.codec import SECOND, Message, nanoseconds
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.policy import PolicyNode
 from tt_policy_nodes.nodes.policy.chunks import ACTION_CHUNK
-from tt_policy_nodes.replay.bag import Bag
 
 GROUP_TOLERANCE = 1e-4  # in a group's own units
 TRAJECTORY_TOLERANCE = 1e-3  # metres

@@ -1,5 +1,6 @@
 """The live driver: the only part of the package that imports rclpy."""
 
+import tt_policy_nodes.moved  # noqa: F401
 from tt_policy_nodes.errors import ConfigError
 
 try:

@@ -18,7 +18,8 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from std_srvs.srv import SetBool
 
 from tt_policy_nodes.errors import ConfigError
-from tt_policy_nodes.nodes.host import ActionClient, Endpoint, Host, Publisher, Qos, Subscription
+from tt_policy_nodes.messages.endpoints import Endpoint, Publisher, Qos, Subscription
+from tt_policy_nodes.nodes.host import ActionClient, Host
 from tt_policy_nodes.nodes.names import checked_name
 from tt_policy_nodes.nodes.parameters import Parameter, Parameters
 from tt_policy_nodes.ros.log import write_log

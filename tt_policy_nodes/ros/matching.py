@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tt_policy_nodes.nodes.host import Endpoint, Qos
+from tt_policy_nodes.messages.endpoints import Endpoint, Qos
 
 _OVERLAP = 2  # calls of `match` that a change takes. Both subscriptions exist at first, so nothing falls between them
 

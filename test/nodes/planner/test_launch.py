@@ -10,7 +10,7 @@ from support import autoware as aw
 from support.host import values_of
 from support.paths import ROOT, oracle
 from tt_policy_nodes.messages import autoware
-from tt_policy_nodes.nodes.host import Qos
+from tt_policy_nodes.messages.endpoints import Qos
 
 NAMESPACE = "/planning/trajectory_generator/neural_network_based_planner"
 INPUTS = ("odometry", "acceleration", "tracked_objects", "traffic_signals", "turn_indicators", "route", "vector_map")

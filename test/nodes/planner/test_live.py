@@ -9,12 +9,12 @@ from support.host import values_of
 from support.paths import shared
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.messages import autoware
-from tt_policy_nodes.nodes.host import Qos
+from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.planner import readers
 from tt_policy_nodes.planner import DiffusionPlanner
-from tt_policy_nodes.planner.map_osm import read_osm
-from tt_policy_nodes.planner.road import Road
-from tt_policy_nodes.planner.scene import Ego, SceneBuilder, Vehicle
+from tt_policy_nodes.planner.maps.osm import read_osm
+from tt_policy_nodes.planner.scene.builder import Ego, SceneBuilder, Vehicle
+from tt_policy_nodes.planner.scene.road import Road
 from tt_policy_nodes.planner.trajectory import ego_trajectory
 
 PLANNING, PERCEPTION, DEBUG = "autoware_planning_msgs", "autoware_perception_msgs", "autoware_internal_debug_msgs"

@@ -13,8 +13,8 @@ from tt_policy_nodes.errors import CheckpointError, DeviceError, InputError
 from tt_policy_nodes.messages.autoware import TRACKED_OBJECTS
 from tt_policy_nodes.messages.codec import SECOND, nanoseconds
 from tt_policy_nodes.planner import Guidance
-from tt_policy_nodes.planner.map_osm import read_osm
-from tt_policy_nodes.planner.road import Road
+from tt_policy_nodes.planner.maps.osm import read_osm
+from tt_policy_nodes.planner.scene.road import Road
 
 OK, WARN, ERROR = 0, 1, 2
 NAN_POSE, ZERO_QUATERNION = at(math.nan, 0), [10, 0, 0, 0, 0, 0, 0]

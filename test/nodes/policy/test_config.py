@@ -10,10 +10,10 @@ from support.paths import ROOT, oracle
 from support.policy import Device, ScriptedPolicy, joint_state, picture, urdf
 from tt_policy_nodes.control.robot import Action, Camera, Robot, State
 from tt_policy_nodes.control.robot_file import load_robot
-from tt_policy_nodes.groot.embodiment import read_embodiment
 from tt_policy_nodes.messages.codec import header, make
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.policy import PolicyNode
+from tt_policy_nodes.policy.registry import read_embodiment
 
 
 def sense(world, robot, joints):

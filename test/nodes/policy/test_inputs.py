@@ -8,8 +8,8 @@ from scipy.spatial.transform import Rotation
 from support.policy import ARM, CHUNKS, Rig, embodiment, joint_state, key, picture, robot_with
 from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.messages.codec import SECOND, header, make, nanoseconds
+from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.messages.images import COMPRESSED_IMAGE, IMAGE
-from tt_policy_nodes.nodes.host import Qos
 
 
 def with_state(folder, state, width, **more):

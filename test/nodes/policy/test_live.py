@@ -10,8 +10,8 @@ from support.untrained import write_groot
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.groot import GrootPolicy
 from tt_policy_nodes.messages.codec import header, make, nanoseconds
+from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.messages.images import COMPRESSED_IMAGE, from_rgb
-from tt_policy_nodes.nodes.host import Qos
 from tt_policy_nodes.nodes.policy.chunks import ACTION_CHUNK
 
 ARM = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll"]

@@ -8,7 +8,8 @@ from typing import Generic, TypeVar
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import SECOND, Encoded, Message, nanoseconds
-from tt_policy_nodes.nodes.host import Host, Qos
+from tt_policy_nodes.messages.endpoints import Qos
+from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.planner.readers import (
     ObjectFilter,
     Tracked,
@@ -17,7 +18,7 @@ from tt_policy_nodes.nodes.planner.readers import (
     read_odometry,
     read_route,
 )
-from tt_policy_nodes.planner.scene import Ego, Route
+from tt_policy_nodes.planner.scene.builder import Ego, Route
 
 T = TypeVar("T")
 

@@ -11,9 +11,9 @@ from tt_policy_nodes.messages.codec import Encoded
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.planner.inputs import LATCHED
-from tt_policy_nodes.planner.map_archive import read_archive
-from tt_policy_nodes.planner.map_osm import read_osm
-from tt_policy_nodes.planner.road import Road
+from tt_policy_nodes.planner.maps.archive import read_archive
+from tt_policy_nodes.planner.maps.osm import read_osm
+from tt_policy_nodes.planner.scene.road import Road
 
 _STEP = "line_string_max_step_m"
 

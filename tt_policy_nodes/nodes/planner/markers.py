@@ -9,13 +9,14 @@ from functools import partial
 import numpy as np
 
 from tt_policy_nodes.messages.codec import SECOND, Message, duration, header, make
-from tt_policy_nodes.nodes.host import Host, Qos
+from tt_policy_nodes.messages.endpoints import Qos
+from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.planner.bulk import Bulk
 from tt_policy_nodes.nodes.planner.inputs import MAP_FRAME
 from tt_policy_nodes.nodes.planner.outputs import Outcome
-from tt_policy_nodes.planner.lights import Light
-from tt_policy_nodes.planner.road import LIGHT_COLUMN
-from tt_policy_nodes.planner.scene import Scene
+from tt_policy_nodes.planner.scene.builder import Scene
+from tt_policy_nodes.planner.scene.lights import Light
+from tt_policy_nodes.planner.scene.road import LIGHT_COLUMN
 
 _Colour = tuple[float, float, float, float]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.planner.parameters import ARGS_FILE, SINGLE_GRAPH, SPLIT_GRAPHS, STEPS
-from tt_policy_nodes.planner.checkpoint import ModelFiles, find_arguments, find_folder, find_weights
+from tt_policy_nodes.planner.checkpoint.files import ModelFiles, find_arguments, find_folder, find_weights
 
 _UNROLLED_STEPS = 10  # in upstream's single graph
 

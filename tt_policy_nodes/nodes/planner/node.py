@@ -27,9 +27,8 @@ from tt_policy_nodes.nodes.planner.outputs import Outcome, Outputs
 from tt_policy_nodes.nodes.planner.pace import Pace
 from tt_policy_nodes.nodes.planner.readers import Tracked, read_lamps
 from tt_policy_nodes.planner import DiffusionPlanner, Guidance, Plan
-from tt_policy_nodes.planner.config import read_config
-from tt_policy_nodes.planner.road import RANGE, Road
-from tt_policy_nodes.planner.scene import (
+from tt_policy_nodes.planner.checkpoint.config import read_config
+from tt_policy_nodes.planner.scene.builder import (
     Ego,
     Route,
     Scene,
@@ -38,6 +37,7 @@ from tt_policy_nodes.planner.scene import (
     require_autoware_shapes,
     solver_start,
 )
+from tt_policy_nodes.planner.scene.road import RANGE, Road
 from tt_policy_nodes.planner.trajectory import TurnSignal, ego_trajectory
 
 if TYPE_CHECKING:

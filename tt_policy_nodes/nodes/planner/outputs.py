@@ -10,13 +10,14 @@ import numpy as np
 
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import Message, duration, has_field, header, make, message_class, stamp
-from tt_policy_nodes.nodes.host import Host, Qos
+from tt_policy_nodes.messages.endpoints import Qos
+from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.planner.bulk import Bulk
 from tt_policy_nodes.nodes.planner.guidance import TERMS
 from tt_policy_nodes.nodes.planner.inputs import MAP_FRAME
 from tt_policy_nodes.planner import Plan
-from tt_policy_nodes.planner.neighbors import STEP
-from tt_policy_nodes.planner.scene import Scene
+from tt_policy_nodes.planner.scene.builder import Scene
+from tt_policy_nodes.planner.scene.neighbors import STEP
 from tt_policy_nodes.planner.trajectory import Trajectory
 
 _MODULE = "diffusion_planner"

@@ -4,8 +4,8 @@ from dataclasses import fields
 from functools import partial
 
 from tt_policy_nodes.nodes.parameters import Parameter
-from tt_policy_nodes.planner.planner import LARGEST_BATCH, MOST_STEPS
-from tt_policy_nodes.planner.scene import Vehicle
+from tt_policy_nodes.planner.scene.builder import Vehicle
+from tt_policy_nodes.planner.settings import LARGEST_BATCH, MOST_STEPS
 
 _live = partial(Parameter, changeable=True)
 

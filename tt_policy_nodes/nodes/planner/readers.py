@@ -12,9 +12,9 @@ from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import Message, nanoseconds
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.planner.geometry import Pose, pose_fault
-from tt_policy_nodes.planner.lights import Lamp
-from tt_policy_nodes.planner.neighbors import BICYCLE, PEDESTRIAN, VEHICLE, Objects
-from tt_policy_nodes.planner.scene import Route
+from tt_policy_nodes.planner.scene.builder import Route
+from tt_policy_nodes.planner.scene.lights import Lamp
+from tt_policy_nodes.planner.scene.neighbors import BICYCLE, PEDESTRIAN, VEHICLE, Objects
 
 _MOST_OBJECTS = 10_000
 _LARGEST = 1e6  # of a speed, an acceleration or a size; far more would overflow inside the network

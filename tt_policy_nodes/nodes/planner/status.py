@@ -5,7 +5,7 @@ from __future__ import annotations
 from tt_policy_nodes.nodes.diagnostics import Level, Recent
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.planner.pace import Pace
-from tt_policy_nodes.planner.scene import Scene
+from tt_policy_nodes.planner.scene.builder import Scene
 
 # The first three are Autoware's words. What is wrong in particular goes into the value `cause`.
 NO_MAP = "Map data not loaded"

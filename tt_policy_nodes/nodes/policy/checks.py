@@ -15,7 +15,7 @@ from tt_policy_nodes.nodes.policy.inputs import Inputs
 from tt_policy_nodes.nodes.policy.sources import Source
 
 if TYPE_CHECKING:
-    from tt_policy_nodes.groot.embodiment import Embodiment
+    from tt_policy_nodes.policy.embodiment import Embodiment
 
 _SLOW = 0.8  # of the dataset's rate
 _MAX_SKEW = SECOND // 20  # for stamps ahead of the clock, which no transport delay explains

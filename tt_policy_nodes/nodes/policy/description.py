@@ -13,7 +13,8 @@ from tt_policy_nodes.control.limits import joint_limits, parse_urdf
 from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import Message
-from tt_policy_nodes.nodes.host import Host, Qos
+from tt_policy_nodes.messages.endpoints import Qos
+from tt_policy_nodes.nodes.host import Host
 
 _START_SLACK = 0.1  # how far beyond a limit a motion may start: arms at rest sag against their stops
 

@@ -15,8 +15,9 @@ from tt_policy_nodes.control.poses import POSE_FORMATS
 from tt_policy_nodes.control.robot import Input, Robot, State
 from tt_policy_nodes.errors import ConfigError, InputError
 from tt_policy_nodes.messages.codec import SECOND, Message
+from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.messages.images import COMPRESSED_IMAGE, IMAGE
-from tt_policy_nodes.nodes.host import Host, Qos
+from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.policy.observation import BrokenFrameError, Observation
 from tt_policy_nodes.nodes.policy.sources import (
     ArraySource,
@@ -31,7 +32,7 @@ from tt_policy_nodes.nodes.policy.sources import (
 from tt_policy_nodes.nodes.policy.topics import Reader, Topic
 
 if TYPE_CHECKING:
-    from tt_policy_nodes.groot.embodiment import Embodiment
+    from tt_policy_nodes.policy.embodiment import Embodiment
 
 JOINT_STATE = "sensor_msgs/msg/JointState"
 _TF = "tf2_msgs/msg/TFMessage"

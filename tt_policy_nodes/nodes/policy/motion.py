@@ -20,7 +20,7 @@ from tt_policy_nodes.nodes.policy.inputs import Inputs
 from tt_policy_nodes.nodes.policy.outputs import Outputs
 
 if TYPE_CHECKING:
-    from tt_policy_nodes.groot.embodiment import Embodiment
+    from tt_policy_nodes.policy.embodiment import Embodiment
 
 _LONGEST_PAUSE = SECOND // 4
 

@@ -14,10 +14,10 @@ from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.control.robot_file import load_robot
 from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError
 from tt_policy_nodes.groot import GrootPolicy, Overlap
-from tt_policy_nodes.groot.embodiment import read_embodiment
 from tt_policy_nodes.messages.codec import SECOND, Message
+from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.diagnostics import Level, Recent
-from tt_policy_nodes.nodes.host import Host, Qos
+from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.policy.checks import check_inputs, check_limits, check_state
 from tt_policy_nodes.nodes.policy.chunks import ACTION_CHUNK, Chunk, chunk_message
@@ -30,6 +30,7 @@ from tt_policy_nodes.nodes.policy.pace import Pace
 from tt_policy_nodes.nodes.policy.parameters import PARAMETERS
 from tt_policy_nodes.nodes.policy.report import Report, Status
 from tt_policy_nodes.nodes.policy.views import Drawn, Views
+from tt_policy_nodes.policy.registry import read_embodiment
 
 if TYPE_CHECKING:
     from tt_policy_nodes.device import DeviceManager

@@ -10,7 +10,8 @@ import numpy as np
 from tt_policy_nodes.control.groups import Group
 from tt_policy_nodes.control.timeline import Timeline
 from tt_policy_nodes.messages.codec import SECOND
-from tt_policy_nodes.nodes.host import ActionClient, Host, Publisher, Qos
+from tt_policy_nodes.messages.endpoints import Publisher, Qos
+from tt_policy_nodes.nodes.host import ActionClient, Host
 from tt_policy_nodes.nodes.policy import controllers
 
 _HOLD_TIME = 0.1  # seconds in which a trajectory controller comes to rest

@@ -8,13 +8,13 @@ from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.groups import action_groups
 from tt_policy_nodes.control.ranges import check_range
 from tt_policy_nodes.control.robot import Robot
-from tt_policy_nodes.groot.embodiment import Embodiment
 from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.policy.checks import check_inputs, check_limits
 from tt_policy_nodes.nodes.policy.description import Description
 from tt_policy_nodes.nodes.policy.inputs import Inputs
 from tt_policy_nodes.nodes.policy.observation import BrokenFrameError
+from tt_policy_nodes.policy.embodiment import Embodiment
 
 _PERIOD = 0.1  # seconds between looks
 

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import SECOND, Message, nanoseconds
-from tt_policy_nodes.nodes.host import Host, Qos
+from tt_policy_nodes.messages.endpoints import Qos
+from tt_policy_nodes.nodes.host import Host
 
 Reader = Callable[[Message, int, int], None]  # the message, its stamp and the time of its arrival
 

@@ -16,9 +16,10 @@ from tt_policy_nodes.control.groups import Group
 from tt_policy_nodes.control.kinematics import Kinematics
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import Message, encode, header, make, message_class
+from tt_policy_nodes.messages.endpoints import Publisher, Qos
 from tt_policy_nodes.messages.images import IMAGE, from_rgb
 from tt_policy_nodes.nodes.diagnostics import Level
-from tt_policy_nodes.nodes.host import Host, Publisher, Qos
+from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.policy.chunks import Chunk
 from tt_policy_nodes.nodes.policy.controllers import pose_fields
 

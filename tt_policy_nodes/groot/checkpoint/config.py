@@ -1,0 +1,216 @@
+"""The sizes of a GR00T network, from `config.json` and what is built in about its backbone."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import BaseModel, Field
+
+from tt_policy_nodes.errors import CheckpointError
+from tt_policy_nodes.files import model_folder, read_json, validated
+
+Version: TypeAlias = Literal["N1.5", "N1.6", "N1.7"]
+Size: TypeAlias = Annotated[int, Field(ge=1, le=1 << 20)]
+Depth: TypeAlias = Annotated[int, Field(ge=1, le=256)]
+
+VERSIONS: dict[str, Version] = {"gr00t_n1_5": "N1.5", "Gr00tN1d6": "N1.6", "Gr00tN1d7": "N1.7"}
+
+# Named one by one, since a fine-tune's repository may also hold every checkpoint of its training run.
+_DESCRIPTIONS = [
+    *("config.json", "backbone_config.json", "processor_config.json", "statistics.json", "embodiment_id.json"),
+    *("processor/*.json", "experiment_cfg/metadata.json", "tokenizer.json", "vocab.json", "merges.txt"),
+]
+
+
+def checkpoint_folder(source: str | os.PathLike[str], weights: bool) -> Path:
+    return model_folder(source, _DESCRIPTIONS + ["model*.safetensors", "model.safetensors.index.json"] * weights)
+
+
+class TransformerConfig(BaseModel):
+    num_layers: Annotated[int, Field(ge=0, le=256)]
+    num_attention_heads: Size
+    attention_head_dim: Size
+    positional_embeddings: None = None
+    activation_fn: Literal["gelu-approximate"] = "gelu-approximate"
+    attention_bias: Literal[True] = True
+
+    @property
+    def width(self) -> int:
+        return self.num_attention_heads * self.attention_head_dim
+
+
+class DitConfig(TransformerConfig):
+    num_layers: Depth
+    norm_type: Literal["ada_norm"] = "ada_norm"
+    interleave_self_attention: Literal[True]
+    norm_elementwise_affine: Literal[False] = False
+    norm_eps: float = 1e-5
+
+
+class HeadConfig(BaseModel):
+    """Fields carry the names of `config.json`."""
+
+    action_horizon: Annotated[int, Field(ge=1, le=1024)]
+    max_state_dim: Size
+    max_action_dim: Size
+    backbone_embedding_dim: Size = 2048
+    hidden_size: Size = 1024
+    input_embedding_dim: Size = 1536
+    max_num_embodiments: Size = 32
+    max_seq_len: Size = 1024
+    num_inference_timesteps: Annotated[int, Field(ge=1, le=64)] = 4
+    num_timestep_buckets: Size = 1000
+    num_target_vision_tokens: Size = 32
+    add_pos_embed: bool = True
+    use_vlln: bool = True
+    diffusion_model_cfg: DitConfig
+    vl_self_attention_cfg: TransformerConfig | None = None
+    use_alternate_vl_dit: bool = True
+    attend_text_every_n_blocks: Size = 2
+    state_history_length: Depth = 1
+
+
+class BackboneChoice(BaseModel):
+    select_layer: Depth
+    project_to_dim: None = None
+
+
+class VisionConfig(BaseModel):
+    depth: Depth
+    hidden_size: Size
+    num_heads: Size
+    intermediate_size: Size
+    patch_size: Size
+    num_position_embeddings: Size
+    deepstack_visual_indexes: tuple[int, ...] = ()
+
+
+class TextConfig(BaseModel):
+    hidden_size: Size = 2048
+    num_attention_heads: Size = 16
+    num_key_value_heads: Size = 8
+    head_dim: Size = 128
+    intermediate_size: Size = 6144
+    vocab_size: Size
+    rope_theta: Annotated[float, Field(gt=1)]
+    rms_norm_eps: float = 1e-6
+
+
+class BackboneConfig(BaseModel):
+    """The schema of Qwen3-VL's `config.json`. Eagle's names are translated."""
+
+    vision_config: VisionConfig
+    text_config: TextConfig
+    image_token_id: int
+    vision_start_token_id: int
+    vision_end_token_id: int
+    im_start_token_id: int = 151644
+    im_end_token_id: int = 151645
+
+
+_EAGLE: dict[str, Any] = {
+    "vision_config": {
+        "depth": 27,
+        "hidden_size": 1152,
+        "num_heads": 16,
+        "intermediate_size": 4304,
+        "patch_size": 14,
+        "num_position_embeddings": 256,
+    },
+    "text_config": {"vocab_size": 151680, "rope_theta": 1e6},
+    "image_token_id": 151669,
+    "vision_start_token_id": 151670,
+    "vision_end_token_id": 151671,
+}
+_COSMOS: dict[str, Any] = {
+    "vision_config": {
+        "depth": 24,
+        "hidden_size": 1024,
+        "num_heads": 16,
+        "intermediate_size": 4096,
+        "patch_size": 16,
+        "num_position_embeddings": 2304,
+        "deepstack_visual_indexes": (5, 11, 17),
+    },
+    "text_config": {"vocab_size": 151936, "rope_theta": 5e6},
+    "image_token_id": 151655,
+    "vision_start_token_id": 151652,
+    "vision_end_token_id": 151653,
+}
+_EAGLE_NAMES = {
+    "num_hidden_layers": "depth",
+    "num_attention_heads": "num_heads",
+    "num_patches": "num_position_embeddings",
+}
+
+
+@dataclass(frozen=True)
+class GrootConfig:
+    version: Version
+    select_layer: int  # language layers that are kept
+    head: HeadConfig
+    backbone: BackboneConfig
+
+    @property
+    def uses_qwen_tokenizer(self) -> bool:
+        """A backbone with a tokenizer of its own says so by naming the token that starts a turn."""
+        return "im_start_token_id" not in self.backbone.model_fields_set
+
+
+def token_grid(config: GrootConfig, size: tuple[int, int]) -> tuple[int, int]:
+    """The rows and columns of tokens for a model image of this height and width."""
+    edge = config.backbone.vision_config.patch_size * (1 if config.version == "N1.5" else 2)
+    return size[0] // edge, size[1] // edge
+
+
+def read_config(folder: Path) -> GrootConfig:
+    path = folder / "config.json"
+    content = read_json(path)
+    version = VERSIONS.get(str(content.get("model_type")))
+    if version is None:
+        raise CheckpointError(f"{path}: model_type is {content.get('model_type')!r}, not one of {', '.join(VERSIONS)}.")
+    if version == "N1.5":
+        own = _section(content, "action_head_cfg", path)
+        head = validated(
+            HeadConfig, {**own, "max_action_dim": own.get("action_dim"), "use_alternate_vl_dit": False}, path
+        )
+        choice = validated(BackboneChoice, _section(content, "backbone_cfg", path), path)
+    else:
+        head, choice = validated(HeadConfig, content, path), validated(BackboneChoice, content, path)
+    if version == "N1.6" or (version == "N1.5" and not head.use_vlln):
+        head.vl_self_attention_cfg = None
+    backbone = _read_backbone(folder / "backbone_config.json", _COSMOS if version == "N1.7" else _EAGLE)
+    widths = {
+        "input_embedding_dim": (head.input_embedding_dim, head.diffusion_model_cfg.width, "diffusion_model_cfg"),
+        "backbone_embedding_dim": (head.backbone_embedding_dim, backbone.text_config.hidden_size, "the backbone"),
+    }
+    for name, (given, wanted, owner) in widths.items():
+        if given != wanted:
+            raise CheckpointError(f"{path}: {name} is {given}, but {owner} is {wanted} wide.")
+    return GrootConfig(version, choice.select_layer, head, backbone)
+
+
+def _section(content: Mapping[str, Any], name: str, path: Path) -> dict[str, Any]:
+    section = content.get(name)
+    if not isinstance(section, dict):
+        raise CheckpointError(f"{path} lacks the object {name}.")
+    return section
+
+
+def _read_backbone(path: Path, built_in: Mapping[str, Any]) -> BackboneConfig:
+    """Released checkpoints do not describe their backbone. One of another size adds this file."""
+    own = {"vision_config": {}, "text_config": {}, **(read_json(path) if path.exists() else {})}
+    vision = {_EAGLE_NAMES.get(name, name): value for name, value in _section(own, "vision_config", path).items()}
+    merged = {
+        **built_in,
+        **own,
+        "vision_config": built_in["vision_config"] | vision,
+        "text_config": built_in["text_config"] | _section(own, "text_config", path),
+    }
+    if "image_token_index" in own:
+        merged["image_token_id"] = own["image_token_index"]
+    return validated(BackboneConfig, merged, path)

@@ -1,0 +1,96 @@
+"""N1.5's data configs. Its checkpoints do not record which keys they were trained on, in what order or in what mode."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from tt_policy_nodes.errors import ConfigError, choices
+from tt_policy_nodes.files import validated
+
+_NULL_IS_NONE = BeforeValidator(lambda mode: "none" if mode is None else mode)
+_Mode: TypeAlias = Literal["min_max", "q99", "mean_std", "binary", "none"]
+StateMode: TypeAlias = Annotated[Literal[_Mode, "sincos", "rot6d", "rot6d_min_max"], _NULL_IS_NONE]
+ActionMode: TypeAlias = Annotated[Literal[_Mode, "axis_angle", "rot6d"], _NULL_IS_NONE]
+
+
+class Keys(BaseModel):
+    """A data config. Keys are in the order of training."""
+
+    cameras: Annotated[tuple[str, ...], Field(min_length=1)]
+    state: Annotated[dict[str, StateMode], Field(min_length=1)]
+    actions: Annotated[dict[str, ActionMode], Field(min_length=1)]
+    rows: Annotated[int, Field(ge=1, le=1024)] = 16
+    video_history: Annotated[tuple[int, ...], Field(min_length=1)] = (0,)
+    state_history: Annotated[tuple[int, ...], Field(min_length=1)] = (0,)
+
+
+def _keys(cameras: str, state: str, actions: str | None = None, state_mode: str = "min_max") -> Keys:
+    """From names with an optional `:mode`."""
+
+    def modes(names: str, default: str) -> dict[str, str]:
+        return {name: mode or default for name, _, mode in (entry.partition(":") for entry in names.split())}
+
+    content = {
+        "cameras": cameras.split(),
+        "state": modes(state, state_mode),
+        "actions": modes(actions or state, "min_max"),
+    }
+    return Keys.model_validate(content)
+
+
+_ARMS = "left_arm right_arm left_hand right_hand"
+_GENIE = " ".join(
+    f"{part}_position"
+    for part in ("left_arm_joint", "right_arm_joint", "left_effector", "right_effector", "head", "waist")
+)
+
+
+def _both_sides(names: str) -> str:
+    return " ".join(f"{side}_{name}" for side in ("right", "left") for name in names.split())
+
+
+STOCK = {
+    "so100": _keys("webcam", "single_arm gripper"),
+    "so100_dualcam": _keys("front wrist", "single_arm gripper"),
+    "fourier_gr1_arms_only": _keys("ego_view", _ARMS, state_mode="sincos"),
+    "fourier_gr1_arms_waist": _keys("ego_view", f"{_ARMS} waist", state_mode="sincos"),
+    "fourier_gr1_full_upper_body": _keys("front_view", f"{_ARMS} waist neck"),
+    "unitree_g1": _keys("rs_view", _ARMS),
+    "unitree_g1_full_body": _keys("rs_view", f"left_leg right_leg waist {_ARMS}", _ARMS),
+    "oxe_droid": _keys(
+        "exterior_image_1 exterior_image_2 wrist_image",
+        "eef_position eef_rotation:rot6d gripper_position",
+        "eef_position_delta:none eef_rotation_delta:axis_angle gripper_position:binary",
+    ),
+    "agibot_genie1": _keys("top_head hand_left hand_right", _GENIE, f"{_GENIE} robot_velocity"),
+    "single_panda_gripper": _keys(
+        "left_view right_view wrist_view",
+        "end_effector_position_relative end_effector_rotation_relative:rot6d_min_max gripper_qpos "
+        "base_position base_rotation:rot6d_min_max",
+        "end_effector_position end_effector_rotation gripper_close:binary base_motion control_mode:binary",
+    ),
+    "bimanual_panda_gripper": _keys(
+        "right_wrist_view left_wrist_view front_view",
+        _both_sides("arm_eef_pos arm_eef_quat:rot6d gripper_qpos"),
+        _both_sides("arm_eef_pos:none arm_eef_rot:none gripper_close:binary"),
+    ),
+    "bimanual_panda_hand": _keys(
+        "right_wrist_view left_wrist_view ego_view",
+        _both_sides("arm_eef_pos arm_eef_quat:rot6d hand"),
+        _both_sides("arm_eef_pos:none arm_eef_rot:none hand"),
+    ),
+}
+
+
+def read_data_config(config: str | Mapping[str, object]) -> Keys:
+    if isinstance(config, str):
+        if config.lower() not in STOCK:
+            raise ConfigError(f"Unknown data_config '{config}'. {choices(config, STOCK)}")
+        return STOCK[config.lower()]
+    for key in config:
+        if key not in Keys.model_fields:
+            raise ConfigError(f"data_config has the unknown key '{key}'. {choices(key, Keys.model_fields)}")
+    return validated(Keys, dict(config), "data_config", ConfigError)

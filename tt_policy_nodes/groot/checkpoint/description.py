@@ -1,0 +1,72 @@
+"""All that a checkpoint's JSON files say, whichever release wrote them. It needs neither weights nor torch."""
+
+from __future__ import annotations
+
+import logging
+import os
+
+from tt_policy_nodes.errors import CheckpointError, ConfigError, choices
+from tt_policy_nodes.groot.checkpoint.config import checkpoint_folder, read_config
+from tt_policy_nodes.groot.checkpoint.metadata import MetadataFile
+from tt_policy_nodes.groot.checkpoint.processor import ProcessorFiles
+from tt_policy_nodes.policy.embodiment import DataConfig, Embodiment
+
+log = logging.getLogger(__name__)
+
+
+class Description:
+    def __init__(self, source: str | os.PathLike[str]) -> None:
+        self.folder = checkpoint_folder(source, weights=False)
+        self.config = read_config(self.folder)
+        version = self.config.version
+        self.robots = MetadataFile(self.folder) if version == "N1.5" else ProcessorFiles(self.folder, version)
+
+    def embodiment(self, tag: str | None, data_config: DataConfig = None) -> Embodiment:
+        embodiment = self.robots.embodiment(self.find_tag(tag), data_config)
+        self._check_fit(embodiment)
+        return embodiment
+
+    def find_tag(self, tag: str | None) -> str:
+        tags = self.robots.tags
+        if tag is None and len(tags) == 1:
+            return tags[0]
+        for known in self.robots.described_tags:  # one without statistics goes on, to the message that says so
+            if known.lower() == str(tag).lower():
+                return known
+        problem = "Name an embodiment of" if tag is None else f"There is no embodiment '{tag}' in"
+        raise ConfigError(
+            f"{problem} {self.folder}. {choices(tag, tags)}" + "".join(f"\n  {self._needs(known)}" for known in tags)
+        )
+
+    def _needs(self, tag: str) -> str:
+        if isinstance(self.robots, MetadataFile):
+            modalities = self.robots.modalities(tag)
+            return f"{tag}: cameras {', '.join(modalities.video)}; state {', '.join(modalities.state)}"
+        try:
+            embodiment = self.robots.embodiment(tag, None)
+        except CheckpointError as error:
+            return f"{tag}: unusable. {error}"
+        state = ", ".join(f"{name} ({key.width})" for name, key in embodiment.state.items())
+        return f"{tag}: cameras {', '.join(embodiment.cameras)}; state {state}"
+
+    def _check_fit(self, embodiment: Embodiment) -> None:
+        head, version = self.config.head, self.config.version
+        needs = {
+            "max_action_dim": sum(key.scale.columns(key.width) for key in embodiment.actions.values()),
+            "max_num_embodiments": embodiment.slot + 1,
+        }
+        state_columns = sum(key.scale.columns(key.width) for key in embodiment.state.values())
+        if version != "N1.5":  # which takes its horizon from the data config
+            needs |= {"action_horizon": embodiment.rows, "max_state_dim": state_columns}
+        elif state_columns > head.max_state_dim:
+            log.warning("The state has %d columns. As in training, N1.5 reads %d.", state_columns, head.max_state_dim)
+        problems = [name for name, needed in needs.items() if not 0 < needed <= getattr(head, name)]
+        if version == "N1.7" and len(embodiment.state_history) != head.state_history_length:
+            needs["state_history_length"] = len(embodiment.state_history)
+            problems.append("state_history_length")
+        if problems:
+            name = problems[0]
+            raise CheckpointError(
+                f"{self.folder / 'config.json'}: {name} is {getattr(head, name)}, "
+                f"but '{embodiment.tag}' needs {needs[name]}."
+            )

@@ -1,0 +1,98 @@
+"""Camera frames resized and cropped exactly as in training. One level of difference already moves the actions."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from tt_policy_nodes.groot.checkpoint.config import Version
+from tt_policy_nodes.groot.checkpoint.image_settings import ImageSettings
+
+_N15_EDGE, _N15_CROP = 224, 0.95
+_N17_LEAST_PIXELS = 65536
+
+
+class ImagePipeline:
+    """RGB uint8 `[height, width, 3]` in, the same at the network's size out."""
+
+    def __init__(self, version: Version, settings: ImageSettings, letterbox: bool | None) -> None:
+        self._version, self._settings = version, settings
+        always_pads = version == "N1.6" and not settings.use_albumentations
+        self.letterbox = (settings.letter_box_transform or always_pads) if letterbox is None else letterbox
+
+    def __call__(self, frame: np.ndarray) -> np.ndarray:
+        if self.letterbox:
+            frame = _square(frame)
+        if self._version == "N1.5":
+            return _n15(frame)
+        frame = self._with_opencv(frame) if self._settings.use_albumentations else self._with_torch(frame)
+        return _n16_patches(frame) if self._version == "N1.6" else _n17_patches(frame)
+
+    def _with_opencv(self, frame: np.ndarray) -> np.ndarray:
+        settings = self._settings
+        target, crop = settings.image_target_size or (0, 0), settings.image_crop_size or (0, 0)
+        edge, fraction = settings.shortest_image_edge or target[0], settings.crop_fraction or crop[0] / target[0]
+        frame = _shortest_edge(frame, edge)
+        height, width = (int(fraction * side) for side in frame.shape[:2])
+        top, left = (frame.shape[0] - height) // 2, (frame.shape[1] - width) // 2
+        return _shortest_edge(frame[top : top + height, left : left + width], edge)
+
+    def _with_torch(self, frame: np.ndarray) -> np.ndarray:
+        target, crop = self._settings.image_target_size, self._settings.image_crop_size
+        assert target and crop
+        return _interpolate(_centre(_interpolate(frame, target, "bilinear"), *crop), target, "bilinear")
+
+
+def _square(frame: np.ndarray) -> np.ndarray:
+    rows, columns = (max(frame.shape[:2]) - side for side in frame.shape[:2])
+    return cv2.copyMakeBorder(
+        frame, rows // 2, rows - rows // 2, columns // 2, columns - columns // 2, cv2.BORDER_CONSTANT
+    )
+
+
+def _shortest_edge(frame: np.ndarray, edge: int) -> np.ndarray:
+    from tt_policy_nodes.backends.cpu.resize import resize_by_area  # imports torch
+
+    height, width = frame.shape[:2]
+    factor = edge / min(height, width)
+    if factor == 1:
+        return frame
+    return resize_by_area(frame, round(height * factor), round(width * factor))
+
+
+def _centre(frame: np.ndarray, height: int, width: int) -> np.ndarray:
+    """torchvision's centre crop, which rounds where albumentations floors."""
+    top, left = round((frame.shape[0] - height) / 2), round((frame.shape[1] - width) / 2)
+    return frame[top : top + height, left : left + width]
+
+
+def _interpolate(frame: np.ndarray, size: tuple[int, int], mode: Literal["bilinear", "bicubic"]) -> np.ndarray:
+    import torch  # late, so that a checkpoint can be described without it
+
+    if frame.shape[:2] == size:
+        return frame
+    image = torch.from_numpy(np.require(frame, requirements=["C", "W"])).permute(2, 0, 1)[None]
+    return torch.nn.functional.interpolate(image, size, mode=mode, antialias=True)[0].permute(1, 2, 0).numpy()
+
+
+def _n15(frame: np.ndarray) -> np.ndarray:
+    cropped = _centre(frame, int(_N15_CROP * frame.shape[0]), int(_N15_CROP * frame.shape[1]))
+    resized = _interpolate(cropped.astype(np.float32) / np.float32(255), (_N15_EDGE, _N15_EDGE), "bilinear")
+    return (resized * np.float32(255)).astype(np.uint8)  # truncated, as upstream does
+
+
+def _n16_patches(frame: np.ndarray) -> np.ndarray:
+    height, width = (max(1, round(side / 28)) * 28 for side in frame.shape[:2])
+    return np.asarray(Image.fromarray(frame).resize((width, height), Image.Resampling.BICUBIC))
+
+
+def _n17_patches(frame: np.ndarray) -> np.ndarray:
+    sides = frame.shape[:2]
+    height, width = (round(side / 32) * 32 for side in sides)
+    if height * width < _N17_LEAST_PIXELS:
+        height, width = (math.ceil(side * math.sqrt(_N17_LEAST_PIXELS / math.prod(sides)) / 32) * 32 for side in sides)
+    return _interpolate(frame, (height, width), "bicubic")

@@ -1,0 +1,1 @@
+"""Reading Lanelet2 maps."""

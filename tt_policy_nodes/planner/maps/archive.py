@@ -1,0 +1,215 @@
+"""Reads `LaneletMapBin.data`, a Boost binary archive of a Lanelet2 map.
+
+Lanelet2's own reader refuses an archive that holds one of Autoware's regulatory elements, so this one decodes the
+bytes itself. They are little-endian. A class is introduced where it first occurs, by whether its objects are tracked
+and by its version. A tracked object starts with a number, and its content follows only the first time.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tt_policy_nodes.errors import InputError
+from tt_policy_nodes.planner.maps.lanelets import LARGEST_MAP, Lanelet, LaneletMap, Line
+
+_SIGNATURE = struct.pack("<Q", 22) + b"serialization::archive"
+_HEADER_SIZE = 40
+_U8, _I16, _U32, _I64, _U64, _POINT = (struct.Struct(f"<{code}") for code in ("B", "h", "I", "q", "Q", "3d"))
+
+# Lanelets and regulatory elements hold each other, in chains that can span a city. Their readers are generators that
+# yield the reader of a part and are sent its result, so that Python's recursion limit does not bound the map.
+_Reader = Generator[Any, Any, Any]
+
+
+def read_archive(data: bytes | memoryview | np.ndarray) -> LaneletMap:
+    if len(data) > LARGEST_MAP:
+        raise InputError(f"The map message is larger than {LARGEST_MAP >> 20} MiB. Cut out the area that you need.")
+    content = bytes(data)
+    if not content.startswith(_SIGNATURE):
+        raise InputError(f"The map message's {len(content)} bytes are not a Boost archive of a Lanelet2 map.")
+    archive = _Archive(content)
+    try:
+        return _run(archive.map())
+    except struct.error:
+        raise InputError(f"The map message is cut off or damaged: it ends early, at {len(content)} bytes.") from None
+    except InputError as error:
+        raise InputError(f"The map message is damaged near byte {archive.offset}: {error}.") from None
+
+
+def _run(reader: _Reader) -> Any:
+    readers, result = [reader], None
+    while readers:
+        try:
+            readers.append(readers[-1].send(result))
+            result = None
+        except StopIteration as end:
+            readers.pop()
+            result = end.value
+    return result
+
+
+@dataclass
+class _Primitive:
+    """The data that Lanelet2's handles share. It is known by its number before its parts have been read."""
+
+    kind: str
+    id: int = 0
+    attributes: dict[str, str] = field(default_factory=dict)
+    shape: Any = None  # a point's coordinates, a Line, or a lanelet's left, right and centre Line
+    rules: list[int] = field(default_factory=list)
+
+
+class _Archive:
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+        self.offset = _HEADER_SIZE
+        self._tracked: dict[str, bool] = {}
+        self._objects: dict[int, _Primitive] = {}
+        self._rules: dict[int, _Primitive | None] = {}
+
+    def map(self) -> _Reader:
+        self._begin("Map")
+        for _ in self._count():
+            self._point()
+        lines = [self._line("Line") for _ in self._count()]
+        polygons = [self._line("Polygon") for _ in self._count()]
+        for _ in self._count():
+            yield self._area()
+        handles = []
+        for _ in self._count():
+            handles.append((yield self._lanelet()))
+        for _ in self._count():
+            yield self._rule()
+        self._read(_I64)  # the next free id
+        return LaneletMap([self._finished(*handle) for handle in handles], lines, polygons)
+
+    def _finished(self, lanelet: _Primitive, inverted: bool) -> Lanelet:
+        left, right, centre = lanelet.shape
+        if inverted:
+            left, right, centre = right.inverted(), left.inverted(), centre and centre.inverted()
+        rules = (self._rules[rule] for rule in lanelet.rules)
+        light = next((rule.id for rule in rules if rule and rule.attributes.get("subtype") == "traffic_light"), None)
+        return Lanelet(lanelet.id, left, right, centre, lanelet.attributes, light)
+
+    def _point(self) -> tuple[float, float, float]:
+        self._begin("Point")
+        point, is_new = self._shared("PointData")
+        if is_new:
+            point.shape = _POINT.unpack_from(self._content, self.offset)
+            self.offset += _POINT.size
+        return point.shape
+
+    def _line(self, kind: str = "Line") -> Line:
+        self._begin(kind)
+        inverted = self._read(_U8)
+        line, is_new = self._shared("LineData")
+        if is_new:
+            points = np.array([self._point() for _ in self._list("Point")]).reshape(-1, 3)
+            line.shape = Line(line.id, points, line.attributes.get("type", ""))
+        return line.shape.inverted() if inverted else line.shape
+
+    def _lanelet(self) -> _Reader:
+        self._begin("Lanelet")
+        inverted = self._read(_U8)
+        lanelet, is_new = self._shared("LaneletData")
+        if is_new:
+            left, right = self._line(), self._line()
+            for _ in self._count():
+                lanelet.rules.append((yield self._rule()))
+            lanelet.shape = left, right, self._line() if self._read(_U8) else None
+        return lanelet, inverted
+
+    def _area(self) -> _Reader:
+        self._begin("Area")
+        _, is_new = self._shared("AreaData")
+        if is_new:
+            for _ in self._list("list<Line>"):
+                self._skip_ring()
+            self._skip_ring()
+            for _ in self._count():
+                yield self._rule()
+
+    def _skip_ring(self) -> None:
+        for _ in self._list("Line"):
+            self._line()
+
+    def _rule(self) -> _Reader:
+        self._begin("Rule")
+        rule_id = self._read(_I64)
+        if rule_id not in self._rules:
+            self._rules[rule_id] = None
+            self._rules[rule_id], is_new = self._shared("RuleData")
+            for _ in self._list("Role") if is_new else ():
+                self._begin("Role")
+                self._string()
+                for _ in self._list("Variant"):
+                    yield self._member()
+        return rule_id
+
+    def _member(self) -> _Reader:
+        self._begin("Variant")
+        kind = self._read(_U32)
+        if kind == 0:
+            self._point()
+        elif kind in (1, 2):
+            self._line("Line" if kind == 1 else "Polygon")
+        elif kind in (3, 4):
+            name, read = ("WeakLanelet", self._lanelet) if kind == 3 else ("WeakArea", self._area)
+            self._begin(name)
+            yield read()
+        else:
+            raise InputError(f"a regulatory element has a member of unknown kind {kind}")
+
+    def _shared(self, kind: str) -> tuple[_Primitive, bool]:
+        """The target of a shared pointer, and whether the rest of its content follows."""
+        self._begin(f"ptr<{kind}>")
+        self._read(_I16)  # the class's number, which the place already tells
+        number = self._begin(kind)
+        if number is None:
+            raise InputError(f"its {kind} is not tracked")
+        if known := self._objects.get(number):
+            if known.kind != kind:
+                raise InputError(f"a {known.kind} stands where a {kind} should")
+            return known, False
+        primitive = self._objects[number] = _Primitive(kind, self._read(_I64))
+        for _ in self._list("Pair"):
+            self._begin("Pair")
+            key = self._string()
+            self._begin("Value")
+            primitive.attributes[key] = self._string()
+        return primitive, True
+
+    def _begin(self, kind: str) -> int | None:
+        """Passes what precedes an object, and gives its number if it has one."""
+        tracked = self._tracked.get(kind)
+        if tracked is None:
+            tracked = self._tracked[kind] = bool(self._read(_U8))
+            self._read(_U32)
+        return self._read(_U32) if tracked else None
+
+    def _list(self, item: str) -> range:
+        self._begin(f"list<{item}>")
+        items = self._count()
+        self._read(_U32)  # the items' version
+        return items
+
+    def _count(self) -> range:
+        count = self._read(_U64)
+        if count > len(self._content) - self.offset:
+            raise struct.error
+        return range(count)
+
+    def _string(self) -> str:
+        length = len(self._count())
+        self.offset += length
+        return self._content[self.offset - length : self.offset].decode(errors="replace")
+
+    def _read(self, layout: struct.Struct) -> int:
+        (value,) = layout.unpack_from(self._content, self.offset)
+        self.offset += layout.size
+        return value

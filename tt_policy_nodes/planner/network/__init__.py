@@ -1,0 +1,1 @@
+"""The planner's layers and its forward pass, on any back end."""
