@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import yaml
 
-from support.host import World, values_of
+from support.host import Device, World, values_of
 from support.paths import oracle, shared
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import header, make, stamp
@@ -167,11 +167,12 @@ class ScriptedPlanner:
     def __init__(self):
         self.ego, self.logits, self.guided_by = ahead(5.0), [0, 0, 0, 0, 9], frozenset()
         self.loads, self.scenes, self.guidances = [], [], []
-        self.error = None
+        self.error, self.on_load = None, lambda: None
 
     def load(self, files, device, **settings):
         if self.error:
             raise self.error
+        self.on_load()
         self.loads.append({"files": files, **settings})
         self.config = read_config(files.args)
         return self
@@ -201,12 +202,10 @@ class Drive:
         given = {"map_path": str(folder / "road.osm"), "model.base_model_directory": str(folder), **(parameters or {})}
         given = {name: value for name, value in given.items() if value is not None}
         self.world, self.planner = World(latency=latency), ScriptedPlanner()
+        self.device = device or Device("scripted", has_values)
+        self.node = self.world.add(PlannerNode, given, self.device, **({} if device else {"load": self.planner.load}))
         if device:
-            self.world.add(PlannerNode, given, device)
             device.start()
-        else:
-            backend = SimpleNamespace(has_values=has_values, backend="scripted")
-            self.world.add(PlannerNode, given, backend, load=self.planner.load)
         self.pose, self.velocity, self.objects, self.report = at(10, 0), (5.0, 0.0), [], 1
         self.send("route", route(range(1, 7), at(290, 0)))
 

@@ -8,6 +8,7 @@ world.messages("/groot_policy/action_chunk")
 """
 
 from collections import defaultdict
+from dataclasses import dataclass, field
 
 from tt_policy_nodes.messages.codec import SECOND, decode, encode, type_of
 from tt_policy_nodes.messages.endpoints import Endpoint, Qos
@@ -15,6 +16,26 @@ from tt_policy_nodes.nodes.lockstep import Lockstep, LockstepHost
 from tt_policy_nodes.nodes.parameters import Parameters
 
 START = 1_700_000_000 * SECOND
+
+
+@dataclass
+class Device:
+    """As much of a device server's client as a node sees. With an `error`, requests about leases raise it."""
+
+    backend: str = "torch"
+    has_values: bool = True
+    frozen: set = field(default_factory=set)
+    error: Exception | None = None
+
+    def freeze(self, reason):
+        if self.error:
+            raise self.error
+        self.frozen.add(reason)
+
+    def thaw(self, reason):
+        self.frozen.discard(reason)
+        if self.error:
+            raise self.error
 
 
 class World(Lockstep):

@@ -1,13 +1,12 @@
 """A policy whose chunks a test scripts, and a robot around the policy node, on the in-memory clock."""
 
 import copy
-from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import numpy as np
 import yaml
 
-from support.host import START, World, values_of
+from support.host import START, Device, World, values_of
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import SECOND, header, make
 from tt_policy_nodes.messages.images import from_rgb
@@ -99,19 +98,6 @@ class ScriptedPolicy:
     def act(self, video, state, instruction, overlap=None):
         self.calls.append(SimpleNamespace(video=video, state=state, instruction=instruction, overlap=overlap))
         return self.script(self._observed() + np.arange(self.embodiment.rows) / self._fps, len(self.calls) - 1)
-
-
-@dataclass
-class Device:
-    backend: str = "torch"
-    has_values: bool = True
-    frozen: set = field(default_factory=set)
-
-    def freeze(self, reason):
-        self.frozen.add(reason)
-
-    def thaw(self, reason):
-        self.frozen.discard(reason)
 
 
 class Rig:

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 
 from support.controller import is_hold, played
-from support.host import START
+from support.host import START, Device
 from support.policy import (
     ARM,
     CHUNKS,
     STREAM,
     TRAJECTORY,
-    Device,
     Rig,
     embodiment,
     key,
@@ -19,7 +18,7 @@ from support.policy import (
     urdf,
     wave,
 )
-from tt_policy_nodes.errors import DeviceError, InputError
+from tt_policy_nodes.errors import DeviceError, InputError, ServerLostError
 from tt_policy_nodes.messages.codec import SECOND, make, nanoseconds
 from tt_policy_nodes.nodes.diagnostics import Level
 
@@ -237,6 +236,44 @@ def test_a_device_error_holds_the_robot_before_the_node_ends(tmp_path):
         rig.run(2)
 
     assert is_hold(rig.world.messages(TRAJECTORY)[-1])
+
+
+@pytest.mark.parametrize("autostart", [False, True])
+def test_without_a_lease_the_policy_is_not_enabled(tmp_path, autostart):
+    rig = Rig(tmp_path, device=Device(error=DeviceError("A model is loading.")), autostart=autostart).run(1)
+
+    assert rig.enable() == (False, "Not enabled. A model is loading.")
+    assert not rig.run(0.5).world.output[STREAM]
+    assert rig.figures["state"] == "disabled"
+    assert ("A model is loading." in rig.status.message) == autostart
+
+    rig.device.error = None
+    assert bool(rig.run(1).world.output[STREAM]) == autostart
+
+
+@pytest.mark.parametrize("when", [0, 1], ids=["before_it_moves", "while_it_moves"])
+def test_a_lost_server_holds_the_robot_until_it_is_enabled_again(tmp_path, when):
+    def served(seconds, call):
+        if rig.device.error:
+            raise rig.device.error
+        return wave(seconds)
+
+    rig = Rig(tmp_path, WITH_TRAJECTORY, script=served)
+    rig.run(when)
+    rig.device.error = ServerLostError("It does not answer.")
+    sent = rig.run(0.4).world.messages(TRAJECTORY)
+    assert is_hold(sent[-1]) if when else not sent
+    assert not rig.enable()[0]
+    rig.device.error = None
+
+    assert len(rig.run(2).world.output[TRAJECTORY]) == len(sent)
+    assert (rig.status.level, rig.figures["state"]) == (Level.ERROR, "stopped")
+    assert "The device server was lost. It does not answer." in rig.status.message
+    assert not rig.device.frozen
+
+    assert rig.enable()[0]
+    assert rig.run(0.5).figures["state"] == "running"
+    assert rig.device.frozen
 
 
 def test_a_call_that_hangs_is_reported_and_its_answer_moves_nothing(tmp_path):

@@ -7,14 +7,15 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError
+from tt_policy_nodes.device import DeviceManager
+from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError, ServerLostError
 from tt_policy_nodes.messages.codec import SECOND, Message
 from tt_policy_nodes.nodes.diagnostics import Level
 from tt_policy_nodes.nodes.host import Host
+from tt_policy_nodes.nodes.lease import Lease
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.planner import parameters as declared
 from tt_policy_nodes.nodes.planner import status
@@ -39,10 +40,6 @@ from tt_policy_nodes.planner.scene.builder import (
 )
 from tt_policy_nodes.planner.scene.road import RANGE, Road
 from tt_policy_nodes.planner.trajectory import TurnSignal, ego_trajectory
-
-if TYPE_CHECKING:
-    from tt_policy_nodes.device import DeviceManager
-
 
 _GAP = 1.0  # s beyond the period; after a longer wait between two ticks, the histories would mislead
 _LATE = 1.0  # s; a plan that takes longer is reported at every tick
@@ -88,6 +85,7 @@ class PlannerNode:
         load: Callable[..., DiffusionPlanner] = DiffusionPlanner.load,
     ) -> None:
         self._host, self._device, self._load = host, device, load
+        self._lease = Lease(device, "the planner is planning")
         self._noise = np.random.default_rng(parameters.seed)
         self._scenes = SceneBuilder(Vehicle(**{size.name: parameters[size.name] for size in declared.VEHICLE}))
         self._guidance = GuidanceSwitches(host)
@@ -115,6 +113,7 @@ class PlannerNode:
 
     def close(self) -> None:
         """Nothing is published: Autoware stops the vehicle when trajectories no longer come."""
+        self._lease.release()
 
     def _tick(self) -> None:
         began = time.perf_counter()
@@ -133,6 +132,8 @@ class PlannerNode:
                     )
         except _NoPlan as refusal:
             self._status.report(Level.WARN, *refusal.args)
+            if self._job is None:
+                self._lease.release()
 
     def _present(self) -> tuple[Road, Ego, Route, Tracked | None]:
         if self._maps.road is None:
@@ -196,12 +197,26 @@ class PlannerNode:
 
     def _finish(self, job: _Job, result: Future[list[Plan]]) -> None:
         self._job = None
-        if job.is_wanted:
+        if isinstance(error := result.exception(), ServerLostError):
+            self._status.report(Level.ERROR, status.NO_SERVER, str(error))
+            self._lease.release()
+            self._previous_paths = None
+        elif job.is_wanted:
+            self._take_lease()
             self._publish(job, result)
-        if result.exception() or self._inputs.too_old():
+        if error or self._inputs.too_old():
             self._pace.drop()
         if waiting := self._pace.finished(job.asked_at, self._host.now()):
             self._plan(waiting, time.perf_counter())
+
+    def _take_lease(self) -> None:
+        """Called when the server has just answered, so that no tick waits for one that hangs."""
+        if isinstance(self._device, DeviceManager):
+            return  # no other program can reach it, and its owner may load models at any time
+        try:
+            self._lease.acquire()
+        except PolicyNodesError as error:
+            self._host.log.warning(f"Planning without a lease on the device: {error}", every=5.0, key="lease")
 
     def _publish(self, job: _Job, result: Future[list[Plan]]) -> None:
         resumed = time.perf_counter()
@@ -271,6 +286,7 @@ class PlannerNode:
         road = self._maps.prepared(parameters, changed)
         names_model = changed & {parameter.name for parameter in declared.MODEL}
         if names_model and (model := choose_model(parameters)) != self._model:
+            self._lease.release()
             self._planner, self._model = self._loaded(model, replaces=self._planner), model
             self._previous_paths = None
             self._drop_job()

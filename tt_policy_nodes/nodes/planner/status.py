@@ -15,6 +15,7 @@ OLD_INPUT = "Input data is too old"
 NO_ROUTE = "Route is not on the map"
 DOUBTFUL_INPUT = "Planning on doubtful input"
 SLOW = "Inference is late"
+NO_SERVER = "Device server lost"
 NO_VALUES = "No plan from the mock card"
 
 _COUNTED = {

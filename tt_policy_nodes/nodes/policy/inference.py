@@ -5,15 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tt_policy_nodes.control.groups import Group
 from tt_policy_nodes.nodes.policy.chunks import Chunk
 from tt_policy_nodes.nodes.policy.observation import Observation
 from tt_policy_nodes.nodes.policy.views import Drawn, Wanted
-
-if TYPE_CHECKING:
-    from tt_policy_nodes.groot import GrootPolicy, Overlap
+from tt_policy_nodes.policy.chunking import Overlap
+from tt_policy_nodes.policy.interface import Policy
 
 
 @dataclass
@@ -26,7 +24,7 @@ class Request:
     may_command: bool  # the policy was enabled and all was well, from the observation until now
     cancelled: bool = False  # a stop has come since: nothing of the answer is sent
 
-    def run(self, policy: GrootPolicy, groups: Sequence[Group], has_values: bool) -> tuple[Chunk, Drawn]:
+    def run(self, policy: Policy, groups: Sequence[Group], has_values: bool) -> tuple[Chunk, Drawn]:
         began = time.perf_counter()
         video = self.observation.video()
         actions = policy.act(video, self.observation.state, self.instruction, overlap=self.overlap)

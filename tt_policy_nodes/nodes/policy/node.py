@@ -12,12 +12,12 @@ from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.groups import action_groups
 from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.control.robot_file import load_robot
-from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError
-from tt_policy_nodes.groot import GrootPolicy, Overlap
+from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError, ServerLostError
 from tt_policy_nodes.messages.codec import SECOND, Message
 from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.diagnostics import Level, Recent
 from tt_policy_nodes.nodes.host import Host
+from tt_policy_nodes.nodes.lease import Lease
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.policy.checks import check_inputs, check_limits, check_state
 from tt_policy_nodes.nodes.policy.chunks import ACTION_CHUNK, Chunk, chunk_message
@@ -30,12 +30,13 @@ from tt_policy_nodes.nodes.policy.pace import Pace
 from tt_policy_nodes.nodes.policy.parameters import PARAMETERS
 from tt_policy_nodes.nodes.policy.report import Report, Status
 from tt_policy_nodes.nodes.policy.views import Drawn, Views
-from tt_policy_nodes.policy.registry import read_embodiment
+from tt_policy_nodes.policy.chunking import Overlap
+from tt_policy_nodes.policy.interface import Policy
+from tt_policy_nodes.policy.registry import load_policy, read_embodiment
 
 if TYPE_CHECKING:
     from tt_policy_nodes.device import DeviceManager
 
-_FROZEN = "the policy is enabled"
 _NO_INSTRUCTION = "There is no instruction. Set the parameter 'instruction', or publish one on ~/instruction."
 
 
@@ -43,9 +44,7 @@ class PolicyNode:
     NAME = "groot_policy"
     PARAMETERS = PARAMETERS
 
-    def __init__(
-        self, host: Host, parameters: Parameters, device: DeviceManager, policy: GrootPolicy | None = None
-    ) -> None:
+    def __init__(self, host: Host, parameters: Parameters, device: DeviceManager, policy: Policy | None = None) -> None:
         """A `policy` that is already loaded takes the place of the `checkpoint` parameter."""
         self._host, self._parameters, self._device = host, parameters, device
         self.robot = robot = load_robot(parameters["robot"])
@@ -61,6 +60,8 @@ class PolicyNode:
         self._views = Views(host, embodiment.cameras, self._groups)
         self._report = Report(host, self._inputs, self._views, self._figures)
         self._chunks = host.publisher("~/action_chunk", ACTION_CHUNK, Qos(depth=10))
+
+        self._lease = Lease(device, "the policy is enabled")
 
         self.enabled = False
         self._autostart = parameters["autostart"]  # until it has happened, or somebody has said otherwise
@@ -136,10 +137,13 @@ class PolicyNode:
         findings = self._check(now)
         if errors := [finding.text for finding in findings if finding.level == "error"]:
             return False, f"Not enabled. {' '.join(errors)}"
+        try:
+            self._lease.acquire()
+        except PolicyNodesError as error:
+            return False, f"Not enabled. {error}"
         warnings = [finding.text for finding in findings if finding.level == "warning"]
         for warning in warnings:
             self._host.log.warning(warning)
-        self._device.freeze(_FROZEN)
         self.enabled, self._autostart, self._too_slow = True, False, False
         self._held = self._fault = ""
         self._pace.forget_time()
@@ -162,7 +166,7 @@ class PolicyNode:
             self._motion.hold(reached, self._host.now())
             self._motion.outputs.release()
             self._cancel_request()
-            self._device.thaw(_FROZEN)
+            self._lease.release()
             self.enabled, self._observed = False, reached
 
     def _hold(self, cause: str, reached: int) -> None:
@@ -266,6 +270,8 @@ class PolicyNode:
             self._inputs.discard(error)
             self._broken_frame = f"{error.frame.camera.name}: {error}"
             self._pace.forget_time()
+        except ServerLostError as error:
+            self._stop_for(f"The device server was lost. {error}", now)
         except PolicyNodesError as error:
             self._stop_for(f"A chunk was dropped. {error}", now)
         else:
@@ -323,12 +329,12 @@ class PolicyNode:
         }
 
 
-def _load_policy(robot: Robot, parameters: Parameters, device: DeviceManager) -> GrootPolicy:
+def _load_policy(robot: Robot, parameters: Parameters, device: DeviceManager) -> Policy:
     checkpoint = parameters["checkpoint"]
     if not checkpoint:
         raise ConfigError("No checkpoint is named. Set 'checkpoint' to its folder or hub name.")
     action_groups(robot, read_embodiment(checkpoint, robot.embodiment, robot.data_config))  # before the slow part
-    return GrootPolicy.load(
+    return load_policy(
         checkpoint,
         device,
         embodiment=robot.embodiment,

@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -22,9 +22,7 @@ from tt_policy_nodes.nodes.diagnostics import Level
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.policy.chunks import Chunk
 from tt_policy_nodes.nodes.policy.controllers import pose_fields
-
-if TYPE_CHECKING:
-    from tt_policy_nodes.groot import GrootPolicy
+from tt_policy_nodes.policy.interface import Policy
 
 _MARKER, _MARKERS = "visualization_msgs/msg/Marker", "visualization_msgs/msg/MarkerArray"
 _SHAPES = {"box": "CUBE", "cylinder": "CYLINDER", "sphere": "SPHERE", "mesh": "MESH_RESOURCE"}
@@ -50,7 +48,7 @@ class Wanted:
     groups: Sequence[Group]
     kinematics: Kinematics | None
 
-    def draw(self, policy: GrootPolicy, video: Mapping[str, np.ndarray], chunk: Chunk) -> Drawn:
+    def draw(self, policy: Policy, video: Mapping[str, np.ndarray], chunk: Chunk) -> Drawn:
         drawn = []
         if self.images:
             cameras, pictures = policy.embodiment.cameras, policy.model_images(video)
