@@ -15,7 +15,7 @@ from tt_policy_nodes.backends.card.tiling import PackTiles
 from tt_policy_nodes.backends.graph import Call, Graph, Input, Pack, Stage
 from tt_policy_nodes.backends.ops import Precision
 from tt_policy_nodes.bench.card_model import TRACE_BYTES_PER_PROGRAM, stage_milliseconds
-from tt_policy_nodes.bench.workloads import groot_workload
+from tt_policy_nodes.bench.workloads import policy_workload
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.errors import DeviceError
 from tt_policy_nodes.groot.checkpoint.description import Description
@@ -51,7 +51,7 @@ def test_both_full_size_models_fit_one_card_with_all_buckets(tmp_path, monkeypat
     monkeypatch.chdir(tmp_path / "work")
     of_pytest = listening()
     with DeviceManager("mock") as device:
-        chunk = groot_workload(device, write_full_size("n17", tmp_path / "groot"), "new_embodiment", (640, 480))
+        chunk = policy_workload(device, write_full_size("n17", tmp_path / "groot"), "new_embodiment", (640, 480))
         planner = DiffusionPlanner.load(write_seeded(tmp_path / "planner"), device)
         device.start()
         chunk.run()
@@ -99,7 +99,7 @@ def test_each_release_is_accepted_at_full_size_with_one_to_three_cameras(tmp_pat
 @in_own_process
 def test_the_fast_precision_reads_fewer_bytes(tmp_path):
     with DeviceManager("mock", precision="fast") as device:
-        chunk = groot_workload(device, write_full_size("n16", tmp_path), "gr1", (256, 256))
+        chunk = policy_workload(device, write_full_size("n16", tmp_path), "gr1", (256, 256))
         device.start()
         chunk.run()
         assert_within(device.costs()["groot"], CHUNKS["n16"][0], FAST_N16_GIGABYTES)

@@ -17,7 +17,7 @@ import numpy as np
 
 from tt_policy_nodes.backends.cuda.gpu import gpu_count, is_interpreted
 from tt_policy_nodes.bench.card_model import TRACE_BYTES_PER_PROGRAM, with_bounds
-from tt_policy_nodes.bench.peers import Peer, nvidia_peers, onnx_peers
+from tt_policy_nodes.bench.peers import Peer, onnx_peers, policy_peers
 from tt_policy_nodes.bench.timing import WARM_UP, matmul_gflops, peak_memory, percentiles, seconds_of
 from tt_policy_nodes.bench.workloads import Workload
 from tt_policy_nodes.device import DeviceManager
@@ -58,10 +58,10 @@ def measure(
         # On the CPU the peers run there too. A card meets the best that the machine has.
         gpu = device.device_id if device.backend == "cuda" else 0 if device.backend == "ttnn" and gpu_count() else None
         on_onnx = list(onnx_peers(onnx, gpu)) if onnx and compared else []
-        chunks = next((workload for workload in workloads if workload.model == "groot"), None)
+        chunks = next((workload for workload in workloads if workload.checkpoint), None)
         for workload, result in zip(workloads, results, strict=True):
             entry = report["workloads"][workload.title]
-            rivals = list(nvidia_peers(*workload.checkpoint, gpu)) if workload.checkpoint and compared else []
+            rivals = list(policy_peers(*workload.checkpoint, gpu)) if workload.checkpoint and compared else []
             peer = _fastest(on_onnx if workload.scene else rivals, workload)
             entry |= _times(device, workload, peer, runs)
             if peer and peer.onnx_version:

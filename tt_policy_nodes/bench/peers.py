@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from tt_policy_nodes.bench.onnx_planner import OnnxPlanner
 from tt_policy_nodes.errors import ConfigError, gist
-from tt_policy_nodes.groot.checkpoint.config import checkpoint_folder
-from tt_policy_nodes.groot.checkpoint.description import Description
 from tt_policy_nodes.planner.checkpoint.files import SPLIT_GRAPHS
+from tt_policy_nodes.policy.interface import Checkpoint
 
 _PROVIDERS = {"TensorrtExecutionProvider": "TensorRT", "CUDAExecutionProvider": "CUDA", "CPUExecutionProvider": "CPU"}
 
@@ -49,56 +47,14 @@ def onnx_peers(folder: Path, gpu: int | None) -> Iterator[Peer]:
                 yield Peer(f"ONNX Runtime {planner.version} on {name}", planner.plan, planner.version)
 
 
-def nvidia_peers(checkpoint: str, tag: str, data_config: str | None, gpu: int | None) -> Iterator[Peer]:
-    """NVIDIA's own policy as it comes: eager, in bfloat16. Each of its releases loads one release of the model."""
-    if find_spec("gr00t") is None:
-        return
-    folder, device = checkpoint_folder(checkpoint, weights=True), "cpu" if gpu is None else f"cuda:{gpu}"
+def policy_peers(checkpoint: Checkpoint, tag: str, data_config: str | None, gpu: int | None) -> Iterator[Peer]:
+    """The publisher's own program, if it is installed."""
+    device = "cpu" if gpu is None else f"cuda:{gpu}"
     try:
-        with redirect_stdout(sys.stderr):  # it prints a page, which does not belong in our report
-            if Description(folder).config.version == "N1.5":
-                call = _nvidia_n15(folder, tag, data_config, device)
-            else:
-                call = _nvidia_n16(folder, tag, device)
+        with redirect_stdout(sys.stderr):  # what it prints does not belong in our report
+            found = checkpoint.peer(tag, data_config, device)
     except Exception as error:  # such as a missing flash-attn; our own figures are still of use
-        log.warning("NVIDIA's gr00t package is installed, but did not load %s: %s", checkpoint, gist(error))
+        log.warning("The publisher's package is installed, but did not load %s: %s", checkpoint.folder, gist(error))
         return
-    yield Peer(f"NVIDIA's Gr00tPolicy on {device}", call)
-
-
-def _nvidia_n16(folder: Path, tag: str, device: str) -> Callable[..., Any]:
-    """N1.7 has the same interface."""
-    from gr00t.data.embodiment_tags import EmbodimentTag
-    from gr00t.policy.gr00t_policy import Gr00tPolicy
-
-    policy = Gr00tPolicy(embodiment_tag=EmbodimentTag(tag), model_path=str(folder), device=device)
-
-    def act(video: Mapping[str, np.ndarray], state: Mapping[str, np.ndarray], instruction: str) -> Any:
-        observation = {
-            "video": {name: clip[None] for name, clip in video.items()},
-            "state": {name: rows[None].astype(np.float32) for name, rows in state.items()},
-            "language": {policy.language_key: [[instruction]]},
-        }
-        return policy.get_action(observation)
-
-    return act
-
-
-def _nvidia_n15(folder: Path, tag: str, data_config: str | None, device: str) -> Callable[..., Any]:
-    from gr00t.experiment.data_config import DATA_CONFIG_MAP
-    from gr00t.model.policy import Gr00tPolicy
-
-    if data_config not in DATA_CONFIG_MAP:
-        raise ConfigError("It needs --data-config with the name of one of its own.")
-    config = DATA_CONFIG_MAP[data_config]
-    policy = Gr00tPolicy(str(folder), tag, config.modality_config(), config.transform(), device=device)
-
-    def act(video: Mapping[str, np.ndarray], state: Mapping[str, np.ndarray], instruction: str) -> Any:
-        observation = {
-            **{f"video.{name}": clip for name, clip in video.items()},
-            **{f"state.{name}": rows for name, rows in state.items()},
-            config.language_keys[0]: [instruction],
-        }
-        return policy.get_action(observation)
-
-    return act
+    if found:
+        yield Peer(f"{found[0]} on {device}", found[1])

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tt_policy_nodes.device import DeviceManager
-from tt_policy_nodes.groot import GrootPolicy
 from tt_policy_nodes.planner import Bucket, DiffusionPlanner
 from tt_policy_nodes.planner.checkpoint.config import MASKS, STEP_SECONDS, PlannerConfig
 from tt_policy_nodes.policy.embodiment import StateKey
-from tt_policy_nodes.policy.registry import read_embodiment
+from tt_policy_nodes.policy.interface import Checkpoint
+from tt_policy_nodes.policy.registry import open_checkpoint
 
 SCENES = {"empty": Bucket(0, 12, 3, 0, 0, 0), "typical": Bucket(20, 60, 6, 2, 24, 0), "full": Bucket()}
 INSTRUCTION = "pick up the red cube and put it in the bowl"
@@ -30,14 +30,15 @@ class Workload:
     call: Callable[..., object]  # what is timed
     # Those of call n. Each has its own frames or road, as on a machine that moves, so nothing kept can serve it.
     arguments: Callable[[int], tuple[Any, ...]]
-    checkpoint: tuple[str, str, str | None] | None = None  # GR00T's, with its embodiment and its data config
+    checkpoint: tuple[Checkpoint, str, str | None] | None = None  # a policy's, with its embodiment and its data config
 
 
-def groot_workload(
+def policy_workload(
     device: DeviceManager, checkpoint: str, embodiment: str | None, size: tuple[int, int], **settings: Any
 ) -> Workload:
-    robot = read_embodiment(checkpoint, embodiment, settings.get("data_config"))
-    policy = GrootPolicy.load(checkpoint, device, robot.tag, dict.fromkeys(robot.cameras, size), **settings)
+    opened = open_checkpoint(checkpoint)
+    robot = opened.embodiment(embodiment, settings.get("data_config"))
+    policy = opened.load(device, embodiment=robot.tag, camera_sizes=dict.fromkeys(robot.cameras, size), **settings)
     random = np.random.default_rng(0)
     video = {
         name: random.integers(0, 256, (len(robot.video_history), size[1], size[0], 3), np.uint8)
@@ -56,9 +57,9 @@ def groot_workload(
     def arguments(number: int) -> tuple[Any, ...]:
         return {name: clip + np.uint8(number % 256) for name, clip in video.items()}, state, INSTRUCTION
 
-    title = f"GR00T, {robot.tag}, {len(robot.cameras) * len(robot.video_history)} image(s) of {size[0]}x{size[1]}"
-    source = checkpoint, robot.tag, settings.get("data_config")
-    return Workload("groot", title, run, call=policy.act, arguments=arguments, checkpoint=source)
+    title = f"{opened.title}, {robot.tag}, {len(video) * len(robot.video_history)} image(s) of {size[0]}x{size[1]}"
+    source = opened, robot.tag, settings.get("data_config")
+    return Workload(opened.name, title, run, call=policy.act, arguments=arguments, checkpoint=source)
 
 
 def planner_workloads(device: DeviceManager, model: str, scenes: list[str]) -> list[Workload]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tt_policy_nodes.backends.choice import BACKENDS
 from tt_policy_nodes.bench.text import report_lines
-from tt_policy_nodes.bench.workloads import SCENES, Workload, groot_workload, planner_workloads
+from tt_policy_nodes.bench.workloads import SCENES, Workload, planner_workloads, policy_workload
 from tt_policy_nodes.device.manager import PRECISIONS, DeviceManager
 from tt_policy_nodes.errors import ConfigError, choices
 from tt_policy_nodes.files import write_text
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
         workloads = planner_workloads(device, args.model, args.scene) if args.model else []
         if args.checkpoint:
             settings = {"data_config": args.data_config, "tokenizer": args.tokenizer}
-            workloads.append(groot_workload(device, args.checkpoint, args.embodiment, args.camera_size, **settings))
+            workloads.append(policy_workload(device, args.checkpoint, args.embodiment, args.camera_size, **settings))
         return workloads
 
     args.model = args.model or (args.onnx and str(args.onnx))

@@ -1,4 +1,4 @@
-"""`tt-policy init`: what a GR00T checkpoint needs of a robot, and a robot file to fill in."""
+"""`tt-policy init`: what a checkpoint needs of a robot, and a robot file to fill in."""
 
 from __future__ import annotations
 
@@ -7,11 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tt_policy_nodes.cli.robot_template import described, open_data_config, robot_file
-from tt_policy_nodes.errors import CheckpointError, ConfigError
+from tt_policy_nodes.errors import CheckpointError, ConfigError, in_known_case
 from tt_policy_nodes.files import write_text
-from tt_policy_nodes.groot.checkpoint.description import Description
-from tt_policy_nodes.groot.checkpoint.metadata import MetadataFile
-from tt_policy_nodes.groot.inputs.tokenizer import find_tokenizer
+from tt_policy_nodes.policy import Checkpoint, open_checkpoint
 
 _FINE_TUNED = "new_embodiment"  # the tag that NVIDIA's fine-tuning gives a user's own robot
 
@@ -25,44 +23,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    description = Description(args.checkpoint)
-    tags, output = description.robots.tags, args.output.expanduser()
-    print(f"GR00T {description.config.version} in {description.folder}")
+    checkpoint = open_checkpoint(args.checkpoint)
+    tags, output = checkpoint.tags, args.output.expanduser()
+    print(f"{checkpoint.title} {checkpoint.version}".strip(), "in", checkpoint.folder)
     for tag in tags:
-        print("", *_listing(description, tag), sep="\n")
+        print("", *_listing(checkpoint, tag), sep="\n")
 
-    if args.embodiment is None and len(tags) != 1 and _FINE_TUNED not in tags:
+    if not args.embodiment and len(tags) != 1 and _FINE_TUNED not in tags:
         raise ConfigError(f"Choose one with --embodiment: {', '.join(tags) or 'the checkpoint has none'}.")
-    tag = description.find_tag(args.embodiment or (_FINE_TUNED if _FINE_TUNED in tags else None))
-    data_config = args.data_config
-    if isinstance(description.robots, MetadataFile) and not data_config:
+    tag = in_known_case(args.embodiment or (_FINE_TUNED if _FINE_TUNED in tags else tags[0]), tags)
+    data_config, fitting = args.data_config, checkpoint.data_configs(tag) if tag in tags else None
+    if fitting is not None and not data_config:
         # Even a single one that fits may not be the one of training, so it is shown but left for the user to confirm.
-        fitting = description.robots.fitting_data_configs(tag)
-        embodiment = description.robots.embodiment(tag, fitting[0] if fitting else description.robots.all_keys(tag))
+        embodiment = checkpoint.outline(tag, fitting[0] if fitting else None)
         lines = robot_file(embodiment, open_data_config(embodiment, fitting))
     else:
-        embodiment = description.embodiment(tag, data_config)
+        embodiment = checkpoint.embodiment(tag, data_config)
         lines = robot_file(embodiment, [f"data_config: {data_config}"] if data_config else [])
 
     if output.exists():
         raise ConfigError(f"{output} exists and was left as it is. Name another file with -o.")
-    tokenizer = find_tokenizer(args.tokenizer, description.folder, description.config)
-    if description.config.uses_qwen_tokenizer:
-        print(f"\nStored the tokenizer in {tokenizer.store()}.")
+    if stored := checkpoint.store_tokenizer(args.tokenizer):
+        print(f"\nStored the tokenizer in {stored}.")
     write_text(output, "\n".join(lines) + "\n")
     print(f"Wrote {output} for '{tag}'. Fill in its empty keys, and check it with `tt-policy doctor`.")
     return 0
 
 
-def _listing(description: Description, tag: str) -> Iterator[str]:
-    robots = description.robots
+def _listing(checkpoint: Checkpoint, tag: str) -> Iterator[str]:
     try:
-        embodiment = robots.embodiment(tag, robots.all_keys(tag) if isinstance(robots, MetadataFile) else None)
+        embodiment = checkpoint.outline(tag)
     except CheckpointError as error:
         yield f"{tag}: unusable. {error}"
         return
-    if isinstance(robots, MetadataFile):
-        yield f"{tag}: stock data configs that fit: {', '.join(robots.fitting_data_configs(tag)) or 'none'}"
+    if (fitting := checkpoint.data_configs(tag)) is not None:
+        yield f"{tag}: stock data configs that fit: {', '.join(fitting) or 'none'}"
     else:
         yield f"{tag}: {embodiment.rows} action rows, from frames {list(embodiment.video_history)}"
     yield f"  cameras: {', '.join(embodiment.cameras)}"

@@ -15,11 +15,11 @@ from tt_policy_nodes.demo.arm_controller import TrajectoryController
 from tt_policy_nodes.demo.arm_render import CAMERA_SIZE, TABLE, TABLE_COLOUR, front_view, overview, wrist_view
 from tt_policy_nodes.demo.world import MODELS, Outcome, World
 from tt_policy_nodes.errors import ConfigError, InputError
-from tt_policy_nodes.groot.checkpoint.description import Description
 from tt_policy_nodes.messages.codec import SECOND, Message, header, make, message_class
 from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.messages.images import COMPRESSED_IMAGE
 from tt_policy_nodes.nodes.host import Host
+from tt_policy_nodes.policy import Checkpoint, open_checkpoint
 
 NEAR, DWELL, TIME_LIMIT = 0.02, 0.5, 8.0  # the fingertip must stay within so many metres for so many seconds
 EMBODIMENT = "new_embodiment"
@@ -63,10 +63,9 @@ class ArmWorld(World):
 
     @classmethod
     def prepare(cls, folder: Path, model: str) -> dict[str, Any]:
-        path = folder / "robot.yaml"
-        path.write_text(yaml.safe_dump(_robot_file(model), sort_keys=False))
-        checkpoint = str(Description(model).folder.resolve())
-        return {"checkpoint": checkpoint, "robot": str(path), "autostart": True}
+        path, checkpoint = folder / "robot.yaml", open_checkpoint(model)
+        path.write_text(yaml.safe_dump(_robot_file(checkpoint), sort_keys=False))
+        return {"checkpoint": str(checkpoint.folder.resolve()), "robot": str(path), "autostart": True}
 
     def is_waiting(self) -> bool:
         return self.host.now() > self._controller.end - _RESERVE
@@ -127,16 +126,15 @@ class ArmWorld(World):
             self._frames.publish(make(self._frames.type, transforms=_transforms(positions, now)))
 
 
-def _robot_file(model: str) -> dict[str, Any]:
+def _robot_file(checkpoint: Checkpoint) -> dict[str, Any]:
     """For any checkpoint of an SO-100 or SO-101 in degrees. Cameras are told apart by their names."""
-    description = Description(model)
-    tags = description.robots.tags
+    model, tags = checkpoint.folder, checkpoint.tags
     tag = EMBODIMENT if EMBODIMENT in tags or len(tags) != 1 else tags[0]
     needs = "The demo's arm needs the state and action keys single_arm (5 joints) and gripper (1)"
     if tag not in tags:
         raise ConfigError(f"{needs} under '{EMBODIMENT}', and {model} has only: {', '.join(tags)}.")
-    data_config = "so100_dualcam" if description.config.version == "N1.5" else None
-    embodiment = description.embodiment(tag, data_config)
+    data_config = None if checkpoint.data_configs(tag) is None else "so100_dualcam"
+    embodiment = checkpoint.embodiment(tag, data_config)
     for keys in (embodiment.state, embodiment.actions):
         if {name: key.width for name, key in keys.items()} != _KEYS:
             found = ", ".join(f"{name} ({key.width})" for name, key in keys.items())

@@ -21,11 +21,13 @@ class Overlap:
         if self.elapsed < 0 or self.frozen < 0 or not 0 < self.rate < np.inf:
             raise ConfigError(f"{self} needs row counts of at least 0 and a finite rate above 0.")
 
-    def freedom(self, rows: int) -> np.ndarray:
+    def velocity_weights(self, rows: int) -> np.ndarray:
         """For each of the `rows` that overlap, the share of the sampler's velocity that it gets."""
         frozen = min(self.frozen, rows)
         progress = np.maximum(np.arange(rows) - frozen + 1, 0) / (rows - frozen + 1)
         return np.expm1(-self.rate * progress) / np.expm1(-self.rate)
+
+    freedom = velocity_weights  # its name in the first release
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Protocol
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tt_policy_nodes.policy.chunking import Overlap
-from tt_policy_nodes.policy.embodiment import Embodiment
+from tt_policy_nodes.policy.embodiment import DataConfig, Embodiment
 
 
 class Policy(Protocol):
@@ -37,3 +40,41 @@ class Policy(Protocol):
 
     def model_images(self, video: Mapping[str, ArrayLike]) -> list[np.ndarray]:
         """The frames as the network gets them: every camera at the oldest time, then at the next."""
+
+
+class Checkpoint(ABC):
+    """A checkpoint without its weights. A kind of policy is a subclass, which the registry finds."""
+
+    name: ClassVar[str]  # of its network on the device
+    title: ClassVar[str]  # of the kind, for people
+    version = ""
+    folder: Path
+    tags: Sequence[str]  # of its embodiments
+
+    @abstractmethod
+    def __init__(self, source: str | os.PathLike[str]) -> None:
+        """`source` is a folder or a hub name, as `files.model_folder` takes it."""
+
+    @abstractmethod
+    def embodiment(self, tag: str | None, data_config: DataConfig = None) -> Embodiment:
+        """`tag` may be None if there is only one. Raise `ConfigError` for one that is not known."""
+
+    @abstractmethod
+    def load(self, device: Any, **settings: Any) -> Policy:
+        """`settings` are `embodiment`, `camera_sizes` and any of the other keywords of `GrootPolicy.load`."""
+
+    def outline(self, tag: str, data_config: DataConfig = None) -> Embodiment:
+        """An embodiment to show to the user. It has every recorded key where a needed data config is left out."""
+        return self.embodiment(tag, data_config)
+
+    def data_configs(self, tag: str) -> list[str] | None:
+        """The stock data configs that fit, or None if the checkpoint needs none."""
+        return None
+
+    def store_tokenizer(self, source: str | None) -> Path | None:
+        """Keep a tokenizer that the checkpoint lacks for later starts, and give its folder."""
+        return None
+
+    def peer(self, tag: str, data_config: str | None, device: str) -> tuple[str, Callable[..., Any]] | None:
+        """The name and the `act` of the publisher's own program on this torch device, if it is installed."""
+        return None

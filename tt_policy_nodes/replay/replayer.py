@@ -27,6 +27,7 @@ from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.planner import PlannerNode
 from tt_policy_nodes.nodes.policy import PolicyNode
 from tt_policy_nodes.planner import DiffusionPlanner
+from tt_policy_nodes.policy import Policy
 from tt_policy_nodes.replay import compare
 from tt_policy_nodes.replay.arguments import NodeSetup, node_setups
 from tt_policy_nodes.replay.origin import BACKEND_KEY, PRECISION_KEY, Origin, following, origin_of
@@ -36,7 +37,6 @@ from tt_policy_nodes.replay.result import Check, Result
 from tt_policy_nodes.replay.signals import signals_of
 
 if TYPE_CHECKING:
-    from tt_policy_nodes.groot import GrootPolicy
     from tt_policy_nodes.replay.report import Report
 
 PathLike = str | os.PathLike[str]
@@ -67,7 +67,7 @@ class Replayer:
         files = [params_files] if isinstance(params_files, (str, os.PathLike)) else params_files
         self._setups = node_setups(files, ros_args, [nodes] if isinstance(nodes, str) else nodes)
         self._given_tolerances, self._cleanup = tolerances, ExitStack()
-        self._policy: GrootPolicy | None = None
+        self._policy: Policy | None = None
         self._planner: DiffusionPlanner | None = None
         self._opened: tuple[str, str] | None = None  # the back end and the precision
         self._hosts = self._hosts_in(_Unheard(0))
