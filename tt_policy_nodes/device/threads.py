@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,13 +12,14 @@ from threadpoolctl import ThreadpoolController
 
 @contextmanager
 def without_workers() -> Iterator[None]:
-    """Runs the calling thread's torch operations serially. Also a decorator.
+    """Runs the calling thread's torch operations serially, in a process that has imported torch. Also a decorator.
 
     Each thread that runs one in parallel gets OpenMP workers of its own. Once there are more of those than cores, they
     all sleep between operations instead of spinning, and waking them makes a plan take twice as long.
     """
-    import torch
-
+    if (torch := sys.modules.get("torch")) is None:
+        yield
+        return
     torch.get_num_threads()  # a thread's first call sets OpenMP up, and would undo the limit
     earlier = [(library, library.get_num_threads()) for library in _openmp().lib_controllers]
     try:

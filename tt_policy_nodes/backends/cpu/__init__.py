@@ -1,1 +1,1 @@
-"""C kernels of our own: for the planner on a CPU, and for shrinking frames on every host."""
+"""C kernels of our own: for the planner on a CPU, and for resizing frames on every host."""

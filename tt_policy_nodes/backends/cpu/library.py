@@ -10,16 +10,14 @@ from collections.abc import Sequence
 from ctypes import c_float, c_int, c_long, c_void_p
 from pathlib import Path
 
-import torch  # noqa: F401  # loads the OpenMP runtime that the kernels share
 import xxhash
 from threadpoolctl import threadpool_info
 
 from tt_policy_nodes.errors import DeviceError
 from tt_policy_nodes.files import cache_folder, written_whole
 
-_SOURCES = [Path(__file__).with_name(name) for name in ("kernels.c", "resize.c")]
 _CPU_INFO = Path("/proc/cpuinfo")
-_FLAGS = ("-O2", "-ffp-contract=fast", "-fno-math-errno", "-fopenmp", "-shared", "-fPIC")
+_FLAGS = ("-O2", "-ffp-contract=fast", "-fno-math-errno", "-fopenmp")
 
 
 class LinearStruct(ctypes.Structure):
@@ -41,11 +39,12 @@ class AxisStruct(ctypes.Structure):
     _fields_ = (
         *((name, c_void_p) for name in ("starts", "weights")),
         *((name, c_long) for name in ("inputs", "outputs", "taps")),
+        ("counts", c_void_p),
+        ("fraction_bits", c_long),
     )
 
 
 _SIGNATURES = {
-    "shrink": (None, [c_void_p] * 4),
     "linear": (None, [*[c_void_p] * 3, c_long]),
     "add_norm": (None, [*[c_void_p] * 6, c_long]),
     "mixer": (None, [c_void_p, c_long, c_void_p, c_void_p, c_long, c_long]),
@@ -60,23 +59,31 @@ def cpu_features() -> list[str]:
 
 
 def load_kernels(target: Sequence[str] = ("-march=native",)) -> ctypes.CDLL:
-    """Raises DeviceError with the reason where they cannot be built."""
+    """The planner's kernels. Raises DeviceError with the reason where they cannot be built."""
+    import torch  # noqa: F401  # loads the OpenMP runtime that the kernels share
+
     # The threads of a second OpenMP runtime would spin on the cores that torch's need.
     runtimes = [each["filepath"] for each in threadpool_info() if each["prefix"] == "libgomp"]
     if not (own := [path for path in runtimes if "torch" in path] or runtimes):
         raise DeviceError("this torch does not use GNU OpenMP")
-    command = [*shlex.split(os.environ.get("CC", "gcc")), *_FLAGS, *target, *map(str, _SOURCES), own[0], "-lm"]
-    name = xxhash.xxh3_128_hexdigest(repr([command, cpu_features(), *map(Path.read_bytes, _SOURCES)]).encode())
+    library = load_library("kernels.c", [*_FLAGS, *target, own[0]])
+    for function, (result, arguments) in _SIGNATURES.items():
+        getattr(library, function).restype, getattr(library, function).argtypes = result, arguments
+    return library
+
+
+def load_library(file: str, flags: Sequence[str]) -> ctypes.CDLL:
+    """Raises DeviceError with the reason where it cannot be built."""
+    source = Path(__file__).with_name(file)
+    command = [*shlex.split(os.environ.get("CC", "gcc")), "-shared", "-fPIC", str(source), *flags, "-lm"]
+    name = xxhash.xxh3_128_hexdigest(repr([command, cpu_features(), source.read_bytes()]).encode())
     path = cache_folder() / "cpu" / f"{name}.so"
     try:
         if not path.exists():
             with written_whole(path) as partial:
                 subprocess.run([*command, "-o", partial], check=True, capture_output=True, text=True, errors="replace")
-        library = ctypes.CDLL(str(path))
+        return ctypes.CDLL(str(path))
     except subprocess.CalledProcessError as error:
         raise DeviceError(f"{command[0]} failed: {' '.join(error.stderr.split())[:300]}") from error
     except OSError as error:
         raise DeviceError(str(error)) from error
-    for function, (result, arguments) in _SIGNATURES.items():
-        getattr(library, function).restype, getattr(library, function).argtypes = result, arguments
-    return library

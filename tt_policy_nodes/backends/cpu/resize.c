@@ -1,61 +1,81 @@
-// OpenCV's INTER_AREA for shrinking RGB bytes, with the same float32 operations in the same order.
+// Resizes RGB bytes across and then down. It is built once for each arithmetic, and rounds as its original does:
+//   AREA         OpenCV's INTER_AREA, in float32
+//   FLOAT        torch's antialiased resize of bytes / 255, in float32, truncated back to bytes
+//   FIXED_POINT  torch's antialiased resize of bytes, which gives bytes again after each axis
 #include <stdint.h>
 #include <string.h>
 
-#pragma GCC optimize("fp-contract=off")  // a fused multiply-add would round differently
-
+enum { AREA, FLOAT, FIXED_POINT };
+typedef NUMBER number;
 // Red, green and blue, and a spare lane that the next pixel overwrites.
-typedef float pixel __attribute__((vector_size(16), aligned(4), may_alias));
+typedef number pixel __attribute__((vector_size(16), aligned(4), may_alias));
 
-// Output i of an axis is the sum of `taps` inputs from `starts[i]` on, times row i of `weights`.
+// Output i of an axis is the sum of `counts[i]` inputs from `starts[i]` on, times row i of `weights`.
+// The rows are padded with zeros to `taps`. In fixed point the weights have `fraction_bits`.
 typedef struct {
     const int32_t* starts;
-    const float* weights;
+    const number* weights;
     long inputs, outputs, taps;
+    const int32_t* counts;
+    long fraction_bits;
 } Axis;
 
+// After the first tap, torch's build multiplies four at a time, and fuses only those left over with their addition.
+static inline int is_fused(const Axis* axis, long output, long tap) {
+    return ARITHMETIC == FLOAT && tap > (axis->counts[output] - 1) / 4 * 4;
+}
+
+static inline int to_level(number sum, int bits) {
+    const int level = ARITHMETIC == AREA    ? (int)((sum + 0x1.8p23f) - 0x1.8p23f)  // rounded, with ties to even
+                      : ARITHMETIC == FLOAT ? (int)(sum * 255)
+                                            : ((int)sum + (1 << bits >> 1)) >> bits;
+    return level < 0 ? 0 : level > 255 ? 255 : level;
+}
+
 __attribute__((always_inline))
-static inline void sum_taps(const Axis* across, const float* row, float* out, long taps) {
-    const int32_t* starts = across->starts;
-    const float* weights = across->weights;
-    for (long x = 0, count = across->outputs; x < count; ++x, weights += taps) {
-        const float* first = row + 3 * starts[x];
+static inline void sum_taps(const Axis across, const number* row, number* out, long taps) {
+    const number* weights = across.weights;
+    for (long x = 0; x < across.outputs; ++x, weights += taps) {
+        const number* first = row + 3 * across.starts[x];
         pixel sum = *(pixel*)first * weights[0];
 #pragma GCC unroll 4
-        for (long tap = 1; tap < taps; ++tap) sum += *(pixel*)(first + 3 * tap) * weights[tap];
+        for (long tap = 1; tap < taps; ++tap) {
+            const pixel next = *(pixel*)(first + 3 * tap);
+            if (!is_fused(&across, x, tap)) sum += next * weights[tap];
+            else for (int i = 0; i < 4; ++i) sum[i] = __builtin_fmaf(next[i], weights[tap], sum[i]);
+        }
         *(pixel*)(out + 3 * x) = sum;
     }
 }
 
-static void shrink_row(const Axis* across, const uint8_t* bytes, float* out) {
-    const long length = 3 * across->inputs, spare = 3 * across->taps + 1;
-    float row[length + spare];
-#pragma omp simd
-    for (long i = 0; i < length; ++i) row[i] = bytes[i];
-    memset(row + length, 0, spare * sizeof(float));
+static void resize_row(const Axis across, const uint8_t* restrict bytes, number* restrict out) {
+    const long length = 3 * across.inputs, spare = 3 * across.taps + 1;
+    number row[length + spare];
+    for (long i = 0; i < length; ++i) row[i] = ARITHMETIC == FLOAT ? (number)bytes[i] / 255 : bytes[i];
+    memset(row + length, 0, spare * sizeof(number));
     // The usual numbers of taps are constants, so that their loops unroll.
-    if (across->taps == 3) sum_taps(across, row, out, 3);
-    else if (across->taps == 4) sum_taps(across, row, out, 4);
-    else sum_taps(across, row, out, across->taps);
+    if (across.taps == 3) sum_taps(across, row, out, 3);
+    else if (across.taps == 4) sum_taps(across, row, out, 4);
+    else if (across.taps == 5) sum_taps(across, row, out, 5);
+    else sum_taps(across, row, out, across.taps);
+    if (ARITHMETIC == FIXED_POINT)
+        for (long i = 0; i < 3 * across.outputs; ++i) out[i] = to_level(out[i], across.fraction_bits);
 }
 
-void shrink(const Axis* down, const Axis* across, const uint8_t* image, uint8_t* out) {
+// `ring` is room for the last `down->taps` resized rows, each with one spare number.
+void resize(const Axis* down, const Axis* across, const uint8_t* image, number* ring, uint8_t* restrict out) {
     const long length = 3 * across->outputs;
-    float row[length + 1], sums[length];
-    for (long y = 0, shrunk = -1; y < down->outputs; ++y) {
+    number sums[length];
+    for (long y = 0, resized = 0; y < down->outputs; ++y) {
         memset(sums, 0, sizeof sums);
-        for (long tap = 0; tap < down->taps; ++tap) {
-            const float weight = down->weights[y * down->taps + tap];
+        for (long tap = 0; tap < down->counts[y]; ++tap) {
             const long source = down->starts[y] + tap;
-            if (weight == 0) continue;
-            if (source != shrunk) shrink_row(across, image + (shrunk = source) * 3 * across->inputs, row);
-#pragma omp simd
-            for (long i = 0; i < length; ++i) sums[i] += weight * row[i];
+            const number weight = down->weights[y * down->taps + tap];
+            number* row = ring + source % down->taps * (length + 1);
+            if (source >= resized) resize_row(*across, image + source * 3 * across->inputs, row), resized = source + 1;
+            if (!is_fused(down, y, tap)) for (long i = 0; i < length; ++i) sums[i] += weight * row[i];
+            else for (long i = 0; i < length; ++i) sums[i] = __builtin_fmaf(weight, row[i], sums[i]);
         }
-#pragma omp simd
-        for (long i = 0; i < length; ++i) {
-            const int level = (sums[i] + 0x1.8p23f) - 0x1.8p23f;  // rounded, with ties to even
-            out[y * length + i] = level > 255 ? 255 : level;
-        }
+        for (long i = 0; i < length; ++i) out[y * length + i] = to_level(sums[i], down->fraction_bits);
     }
 }

@@ -1,37 +1,50 @@
-"""OpenCV's area resize, with a kernel of our own for shrinking: OpenCV's loop would be most of the host's time."""
+"""OpenCV's area resize and torch's antialiased ones, pixel for pixel, in a C kernel that is quicker and needs no torch.
+
+Each function takes and gives RGB uint8 `[height, width, 3]`.
+"""
 
 from __future__ import annotations
 
 import logging
 import math
 from collections.abc import Callable
-from ctypes import addressof
+from ctypes import byref
 from functools import lru_cache, partial
+from typing import Literal, TypeAlias
 
 import cv2
 import numpy as np
 
-from tt_policy_nodes.backends.cpu.library import AxisStruct, load_kernels
-from tt_policy_nodes.errors import DeviceError
+from tt_policy_nodes.backends.cpu.library import AxisStruct, load_library
+from tt_policy_nodes.errors import DeviceError, InputError
 
+Filter: TypeAlias = Literal["bilinear", "bicubic"]
+Resize: TypeAlias = Callable[[np.ndarray], np.ndarray]
 _SLIVER = 1e-3  # of a pixel; OpenCV leaves out a smaller share
 
 log = logging.getLogger(__name__)
 
 
 def resize_by_area(frame: np.ndarray, height: int, width: int) -> np.ndarray:
-    """RGB uint8 in and out, equal to `cv2.resize` with `INTER_AREA`."""
-    return _resizer(frame.shape, height, width)(frame)
+    """Equal to `cv2.resize` with `INTER_AREA`."""
+    return _area_resizer(frame.shape, height, width)(frame)
+
+
+def resize_antialiased(frame: np.ndarray, size: tuple[int, int], mode: Filter, in_float: bool = False) -> np.ndarray:
+    """Equal to torch's `interpolate` with `antialias`: of the bytes, or of bytes / 255, truncated back to bytes."""
+    if frame.shape[:2] == size and not in_float:
+        return frame
+    return _antialiasing_resizer(frame.shape, size, mode, in_float)(frame)
 
 
 @lru_cache(maxsize=32)
-def _resizer(shape: tuple[int, ...], height: int, width: int) -> Callable[[np.ndarray], np.ndarray]:
+def _area_resizer(shape: tuple[int, ...], height: int, width: int) -> Resize:
     opencv = partial(cv2.resize, dsize=(width, height), interpolation=cv2.INTER_AREA)
     by_whole_factors = shape[0] % height == 0 and shape[1] % width == 0  # for which OpenCV has a quick loop
     if shape[2:] != (3,) or height > shape[0] or width > shape[1] or by_whole_factors:
         return opencv
     try:
-        ours = _Shrink(shape, height, width)
+        ours = _Kernel("AREA", _area_axis(shape[0], height), _area_axis(shape[1], width))
     except DeviceError as error:
         log.info("Frames are resized by OpenCV, which is slower, as our kernel cannot be built (%s).", error)
         return opencv
@@ -43,27 +56,75 @@ def _resizer(shape: tuple[int, ...], height: int, width: int) -> Callable[[np.nd
     return opencv
 
 
-class _Shrink:
-    def __init__(self, shape: tuple[int, ...], height: int, width: int) -> None:
-        self._kernels, self._shape = load_kernels(), (height, width, 3)
-        self._tables = _taps(shape[0], height), _taps(shape[1], width)  # kept, since the structs point into them
-        self._axes = [
-            AxisStruct(starts.ctypes.data, weights.ctypes.data, inputs, *weights.shape)
-            for (starts, weights), inputs in zip(self._tables, shape[:2], strict=True)
-        ]
+@lru_cache(maxsize=32)
+def _antialiasing_resizer(shape: tuple[int, ...], size: tuple[int, int], mode: Filter, in_float: bool) -> Resize:
+    if shape[2:] != (3,):
+        raise InputError(f"A frame must be [height, width, 3], not {list(shape)}.")
+    down, across = (_antialiasing_axis(shape[axis], size[axis], mode, in_float) for axis in (0, 1))
+    try:
+        return _Kernel("FLOAT" if in_float else "FIXED_POINT", down, across)
+    except DeviceError as error:
+        log.info("Frames are resized by torch, which takes more memory, as our kernel cannot be built (%s).", error)
+        return partial(_with_torch, size=size, mode=mode, in_float=in_float)
+
+
+def _with_torch(frame: np.ndarray, size: tuple[int, int], mode: Filter, in_float: bool) -> np.ndarray:
+    import torch
+
+    image = torch.from_numpy(frame.copy()).permute(2, 0, 1)[None]
+    image = torch.nn.functional.interpolate(image / 255 if in_float else image, size, mode=mode, antialias=True)
+    return (image * 255 if in_float else image).byte()[0].permute(1, 2, 0).numpy()
+
+
+class _Kernel:
+    def __init__(self, arithmetic: str, down: AxisStruct, across: AxisStruct) -> None:
+        number = "int32_t" if arithmetic == "FIXED_POINT" else "float"
+        # The compiler may fuse no multiplication and addition by itself, as that rounds differently.
+        flags = ["-O3", "-march=native", "-ffp-contract=off", f"-DARITHMETIC={arithmetic}", f"-DNUMBER={number}"]
+        self._resize, self._down, self._across = load_library("resize.c", flags).resize, down, across
 
     def __call__(self, frame: np.ndarray) -> np.ndarray:
-        frame, out = np.ascontiguousarray(frame, np.uint8), np.empty(self._shape, np.uint8)
-        self._kernels.shrink(*map(addressof, self._axes), frame.ctypes.data, out.ctypes.data)
+        down, across, frame = self._down, self._across, np.ascontiguousarray(frame, np.uint8)
+        ring = np.empty((down.taps, 3 * across.outputs + 1), np.int32)
+        out = np.empty((down.outputs, across.outputs, 3), np.uint8)
+        self._resize(byref(down), byref(across), frame.ctypes, ring.ctypes, out.ctypes)
         return out
 
 
-def _taps(inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each output, its first input and the share of it that each input from there on covers."""
+def _axis(inputs: int, starts: np.ndarray, counts: np.ndarray, weights: np.ndarray, bits: int = 0) -> AxisStruct:
+    tables = starts.astype(np.int32), weights, counts.astype(np.int32)
+    axis = AxisStruct(tables[0].ctypes.data, weights.ctypes.data, inputs, *weights.shape, tables[2].ctypes.data, bits)
+    axis.tables = tables  # kept, since the struct points into them
+    return axis
+
+
+def _area_axis(inputs: int, outputs: int) -> AxisStruct:
+    """An input's weight is the share of the output that it covers."""
     scale = 1 / (outputs / inputs)
     left = np.arange(outputs)[:, None] * scale
     starts = np.floor(left + _SLIVER)
     edges = starts + np.arange(math.ceil(scale) + 1)
     covered = np.minimum(np.minimum(edges + 1, left + scale), inputs) - np.maximum(edges, left)
     weights = np.where(covered > _SLIVER, covered / np.minimum(scale, inputs - left), 0)
-    return starts[:, 0].astype(np.int32), weights.astype(np.float32)
+    return _axis(inputs, starts, np.count_nonzero(weights, axis=1), weights.astype(np.float32))
+
+
+def _antialiasing_axis(inputs: int, outputs: int, mode: Filter, in_float: bool) -> AxisStruct:
+    """The filter is stretched when shrinking. Each step rounds to the type that it has in torch."""
+    real, double = np.float32 if in_float else np.float64, np.float64
+    scale = real(inputs) / real(outputs)
+    stretch = max(scale, real(1))
+    radius = real(0.5 if inputs == outputs else 1 if mode == "bilinear" else 2) * stretch
+    centres = (double(scale) * (np.arange(outputs)[:, None] + 0.5)).astype(real)
+    starts, ends = (((centres + side).astype(double) + 0.5).astype(int).clip(0, inputs) for side in (-radius, radius))
+    taps = starts + np.arange((ends - starts).max())
+    x = abs(((taps.astype(real) - centres).astype(double) + 0.5) * double(real(1) / stretch)).astype(real)
+    cubic = np.where(
+        x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5 * (x < 2)
+    )  # Keys', a = -0.5
+    weights = np.where(taps < ends, np.maximum(1 - x, 0) if mode == "bilinear" else cubic, 0)
+    weights /= weights.cumsum(axis=1)[:, -1:]  # `sum` would add in another order
+    if in_float:
+        return _axis(inputs, starts, ends - starts, weights)
+    bits = max(bits for bits in range(23) if int(weights.max() * 2**bits + 0.5) < 2**15)  # the most that int16 holds
+    return _axis(inputs, starts, ends - starts, (weights * 2**bits + np.copysign(0.5, weights)).astype(np.int32), bits)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
 
 import cv2
 import numpy as np
 from PIL import Image
 
+from tt_policy_nodes.backends.cpu.resize import resize_antialiased, resize_by_area
 from tt_policy_nodes.groot.checkpoint.config import Version
 from tt_policy_nodes.groot.checkpoint.image_settings import ImageSettings
 
@@ -29,10 +29,10 @@ class ImagePipeline:
             frame = _square(frame)
         if self._version == "N1.5":
             return _n15(frame)
-        frame = self._with_opencv(frame) if self._settings.use_albumentations else self._with_torch(frame)
+        frame = self._as_albumentations(frame) if self._settings.use_albumentations else self._as_torchvision(frame)
         return _n16_patches(frame) if self._version == "N1.6" else _n17_patches(frame)
 
-    def _with_opencv(self, frame: np.ndarray) -> np.ndarray:
+    def _as_albumentations(self, frame: np.ndarray) -> np.ndarray:
         settings = self._settings
         target, crop = settings.image_target_size or (0, 0), settings.image_crop_size or (0, 0)
         edge, fraction = settings.shortest_image_edge or target[0], settings.crop_fraction or crop[0] / target[0]
@@ -41,10 +41,10 @@ class ImagePipeline:
         top, left = (frame.shape[0] - height) // 2, (frame.shape[1] - width) // 2
         return _shortest_edge(frame[top : top + height, left : left + width], edge)
 
-    def _with_torch(self, frame: np.ndarray) -> np.ndarray:
+    def _as_torchvision(self, frame: np.ndarray) -> np.ndarray:
         target, crop = self._settings.image_target_size, self._settings.image_crop_size
         assert target and crop
-        return _interpolate(_centre(_interpolate(frame, target, "bilinear"), *crop), target, "bilinear")
+        return resize_antialiased(_centre(resize_antialiased(frame, target, "bilinear"), *crop), target, "bilinear")
 
 
 def _square(frame: np.ndarray) -> np.ndarray:
@@ -55,8 +55,6 @@ def _square(frame: np.ndarray) -> np.ndarray:
 
 
 def _shortest_edge(frame: np.ndarray, edge: int) -> np.ndarray:
-    from tt_policy_nodes.backends.cpu.resize import resize_by_area  # imports torch
-
     height, width = frame.shape[:2]
     factor = edge / min(height, width)
     if factor == 1:
@@ -70,19 +68,9 @@ def _centre(frame: np.ndarray, height: int, width: int) -> np.ndarray:
     return frame[top : top + height, left : left + width]
 
 
-def _interpolate(frame: np.ndarray, size: tuple[int, int], mode: Literal["bilinear", "bicubic"]) -> np.ndarray:
-    import torch  # late, so that a checkpoint can be described without it
-
-    if frame.shape[:2] == size:
-        return frame
-    image = torch.from_numpy(np.require(frame, requirements=["C", "W"])).permute(2, 0, 1)[None]
-    return torch.nn.functional.interpolate(image, size, mode=mode, antialias=True)[0].permute(1, 2, 0).numpy()
-
-
 def _n15(frame: np.ndarray) -> np.ndarray:
     cropped = _centre(frame, int(_N15_CROP * frame.shape[0]), int(_N15_CROP * frame.shape[1]))
-    resized = _interpolate(cropped.astype(np.float32) / np.float32(255), (_N15_EDGE, _N15_EDGE), "bilinear")
-    return (resized * np.float32(255)).astype(np.uint8)  # truncated, as upstream does
+    return resize_antialiased(cropped, (_N15_EDGE, _N15_EDGE), "bilinear", in_float=True)
 
 
 def _n16_patches(frame: np.ndarray) -> np.ndarray:
@@ -95,4 +83,4 @@ def _n17_patches(frame: np.ndarray) -> np.ndarray:
     height, width = (round(side / 32) * 32 for side in sides)
     if height * width < _N17_LEAST_PIXELS:
         height, width = (math.ceil(side * math.sqrt(_N17_LEAST_PIXELS / math.prod(sides)) / 32) * 32 for side in sides)
-    return _interpolate(frame, (height, width), "bicubic")
+    return resize_antialiased(frame, (height, width), "bicubic")

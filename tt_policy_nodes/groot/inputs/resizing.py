@@ -22,7 +22,7 @@ class Resizer:
         self._pipeline, self._capacity = pipeline, capacity
         self._kept: OrderedDict[Hashable, np.ndarray] = OrderedDict()
         self._lock = threading.Lock()
-        # OpenCV, Pillow and torch all resize without the interpreter's lock. The threads end with this object.
+        # Our kernel, OpenCV and Pillow all resize without the interpreter's lock. The threads end with this object.
         self._workers = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="resize")
 
     def __call__(self, frames: Sequence[np.ndarray]) -> list[np.ndarray]:
