@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field
 
 from tt_policy_nodes.errors import CheckpointError
 from tt_policy_nodes.files import model_folder, read_json, validated
+from tt_policy_nodes.groot.checkpoint.releases import RELEASES, Release, Version
 
-Version: TypeAlias = Literal["N1.5", "N1.6", "N1.7"]
 Size: TypeAlias = Annotated[int, Field(ge=1, le=1 << 20)]
 Depth: TypeAlias = Annotated[int, Field(ge=1, le=256)]
 
@@ -24,10 +24,11 @@ _DESCRIPTIONS = [
     *("config.json", "backbone_config.json", "processor_config.json", "statistics.json", "embodiment_id.json"),
     *("processor/*.json", "experiment_cfg/metadata.json", "tokenizer.json", "vocab.json", "merges.txt"),
 ]
+_WEIGHTS = ["model*.safetensors", "model.safetensors.index.json"]
 
 
 def checkpoint_folder(source: str | os.PathLike[str], weights: bool) -> Path:
-    return model_folder(source, _DESCRIPTIONS + ["model*.safetensors", "model.safetensors.index.json"] * weights)
+    return model_folder(source, _DESCRIPTIONS + _WEIGHTS if weights else _DESCRIPTIONS)
 
 
 class TransformerConfig(BaseModel):
@@ -112,35 +113,6 @@ class BackboneConfig(BaseModel):
     im_end_token_id: int = 151645
 
 
-_EAGLE: dict[str, Any] = {
-    "vision_config": {
-        "depth": 27,
-        "hidden_size": 1152,
-        "num_heads": 16,
-        "intermediate_size": 4304,
-        "patch_size": 14,
-        "num_position_embeddings": 256,
-    },
-    "text_config": {"vocab_size": 151680, "rope_theta": 1e6},
-    "image_token_id": 151669,
-    "vision_start_token_id": 151670,
-    "vision_end_token_id": 151671,
-}
-_COSMOS: dict[str, Any] = {
-    "vision_config": {
-        "depth": 24,
-        "hidden_size": 1024,
-        "num_heads": 16,
-        "intermediate_size": 4096,
-        "patch_size": 16,
-        "num_position_embeddings": 2304,
-        "deepstack_visual_indexes": (5, 11, 17),
-    },
-    "text_config": {"vocab_size": 151936, "rope_theta": 5e6},
-    "image_token_id": 151655,
-    "vision_start_token_id": 151652,
-    "vision_end_token_id": 151653,
-}
 _EAGLE_NAMES = {
     "num_hidden_layers": "depth",
     "num_attention_heads": "num_heads",
@@ -156,6 +128,10 @@ class GrootConfig:
     backbone: BackboneConfig
 
     @property
+    def release(self) -> Release:
+        return RELEASES[self.version]
+
+    @property
     def uses_qwen_tokenizer(self) -> bool:
         """A backbone with a tokenizer of its own says so by naming the token that starts a turn."""
         return "im_start_token_id" not in self.backbone.model_fields_set
@@ -163,7 +139,7 @@ class GrootConfig:
 
 def token_grid(config: GrootConfig, size: tuple[int, int]) -> tuple[int, int]:
     """The rows and columns of tokens for a model image of this height and width."""
-    edge = config.backbone.vision_config.patch_size * (1 if config.version == "N1.5" else 2)
+    edge = config.backbone.vision_config.patch_size * config.release.merge
     return size[0] // edge, size[1] // edge
 
 
@@ -173,17 +149,17 @@ def read_config(folder: Path) -> GrootConfig:
     version = VERSIONS.get(str(content.get("model_type")))
     if version is None:
         raise CheckpointError(f"{path}: model_type is {content.get('model_type')!r}, not one of {', '.join(VERSIONS)}.")
-    if version == "N1.5":
-        own = _section(content, "action_head_cfg", path)
-        head = validated(
-            HeadConfig, {**own, "max_action_dim": own.get("action_dim"), "use_alternate_vl_dit": False}, path
-        )
-        choice = validated(BackboneChoice, _section(content, "backbone_cfg", path), path)
-    else:
+    release = RELEASES[version]
+    if release.has_processor:
         head, choice = validated(HeadConfig, content, path), validated(BackboneChoice, content, path)
-    if version == "N1.6" or (version == "N1.5" and not head.use_vlln):
-        head.vl_self_attention_cfg = None
-    backbone = _read_backbone(folder / "backbone_config.json", _COSMOS if version == "N1.7" else _EAGLE)
+    else:  # the older layout, in sections
+        own = _section(content, "action_head_cfg", path)
+        own |= {"max_action_dim": own.get("action_dim"), "use_alternate_vl_dit": False}
+        head = validated(HeadConfig, own, path)
+        choice = validated(BackboneChoice, _section(content, "backbone_cfg", path), path)
+    if not release.has_adapter_blocks or not (release.has_processor or head.use_vlln):
+        head.vl_self_attention_cfg = None  # N1.5's use_vlln also switches the blocks
+    backbone = _read_backbone(folder / "backbone_config.json", release.backbone)
     widths = {
         "input_embedding_dim": (head.input_embedding_dim, head.diffusion_model_cfg.width, "diffusion_model_cfg"),
         "backbone_embedding_dim": (head.backbone_embedding_dim, backbone.text_config.hidden_size, "the backbone"),

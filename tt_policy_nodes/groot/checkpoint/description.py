@@ -18,8 +18,8 @@ class Description:
     def __init__(self, source: str | os.PathLike[str]) -> None:
         self.folder = checkpoint_folder(source, weights=False)
         self.config = read_config(self.folder)
-        version = self.config.version
-        self.robots = MetadataFile(self.folder) if version == "N1.5" else ProcessorFiles(self.folder, version)
+        version, release = self.config.version, self.config.release
+        self.robots = ProcessorFiles(self.folder, version) if release.has_processor else MetadataFile(self.folder)
 
     def embodiment(self, tag: str | None, data_config: DataConfig = None) -> Embodiment:
         embodiment = self.robots.embodiment(self.find_tag(tag), data_config)
@@ -35,10 +35,10 @@ class Description:
                 return known
         problem = "Name an embodiment of" if tag is None else f"There is no embodiment '{tag}' in"
         raise ConfigError(
-            f"{problem} {self.folder}. {choices(tag, tags)}" + "".join(f"\n  {self._needs(known)}" for known in tags)
+            f"{problem} {self.folder}. {choices(tag, tags)}" + "".join(f"\n  {self._summary(known)}" for known in tags)
         )
 
-    def _needs(self, tag: str) -> str:
+    def _summary(self, tag: str) -> str:
         if isinstance(self.robots, MetadataFile):
             modalities = self.robots.modalities(tag)
             return f"{tag}: cameras {', '.join(modalities.video)}; state {', '.join(modalities.state)}"
@@ -50,18 +50,18 @@ class Description:
         return f"{tag}: cameras {', '.join(embodiment.cameras)}; state {state}"
 
     def _check_fit(self, embodiment: Embodiment) -> None:
-        head, version = self.config.head, self.config.version
+        head, release = self.config.head, self.config.release
         needs = {
             "max_action_dim": sum(key.scale.columns(key.width) for key in embodiment.actions.values()),
             "max_num_embodiments": embodiment.slot + 1,
         }
         state_columns = sum(key.scale.columns(key.width) for key in embodiment.state.values())
-        if version != "N1.5":  # which takes its horizon from the data config
+        if release.has_processor:  # else the data config gives the horizon
             needs |= {"action_horizon": embodiment.rows, "max_state_dim": state_columns}
         elif state_columns > head.max_state_dim:
             log.warning("The state has %d columns. As in training, N1.5 reads %d.", state_columns, head.max_state_dim)
         problems = [name for name, needed in needs.items() if not 0 < needed <= getattr(head, name)]
-        if version == "N1.7" and len(embodiment.state_history) != head.state_history_length:
+        if release.joins_state_history and len(embodiment.state_history) != head.state_history_length:
             needs["state_history_length"] = len(embodiment.state_history)
             problems.append("state_history_length")
         if problems:

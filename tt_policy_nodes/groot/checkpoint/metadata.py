@@ -10,12 +10,13 @@ from tt_policy_nodes.errors import CheckpointError, ConfigError, choices
 from tt_policy_nodes.files import read_json, validated
 from tt_policy_nodes.groot.checkpoint.data_configs import STOCK, Keys, read_data_config
 from tt_policy_nodes.groot.checkpoint.image_settings import ImageSettings
+from tt_policy_nodes.groot.checkpoint.releases import RELEASES
 from tt_policy_nodes.policy.embodiment import ActionKey, DataConfig, Embodiment, StateKey
 from tt_policy_nodes.policy.scales import Binary, MeanStd, Range, Rotated, Scale, SinCos
 from tt_policy_nodes.policy.statistics import Statistics
 from tt_policy_nodes.rotations import rotation_width
 
-_SLOTS = {"oxe_droid": 17, "gr1": 24, "agibot_genie1": 26, "new_embodiment": 31}
+_SLOTS = RELEASES["N1.5"].slots
 _ROTATION_MODES = {"rot6d": "rotation_6d", "rot6d_min_max": "rotation_6d", "axis_angle": "axis_angle"}
 _PLAIN_MODES = {"binary": Binary(), "sincos": SinCos(), "none": Scale()}
 

@@ -10,39 +10,13 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from tt_policy_nodes.errors import CheckpointError, ConfigError
 from tt_policy_nodes.files import read_json, validated
-from tt_policy_nodes.groot.checkpoint.config import Version
 from tt_policy_nodes.groot.checkpoint.image_settings import ImageSettings
+from tt_policy_nodes.groot.checkpoint.releases import RELEASES, Version
 from tt_policy_nodes.policy.embodiment import ActionKey, DataConfig, Embodiment, StateKey
 from tt_policy_nodes.policy.scales import MeanStd, Range, Scale, SinCos
 from tt_policy_nodes.policy.statistics import Statistics
 from tt_policy_nodes.rotations import PoseFormat
 
-# For a tag that `embodiment_id.json` lacks.
-_SLOTS: dict[Version, dict[str, int]] = {
-    "N1.6": {
-        "robocasa_panda_omron": 13,
-        "gr1": 20,
-        "behavior_r1_pro": 24,
-        "oxe_google": 0,
-        "oxe_widowx": 1,
-        "libero_panda": 2,
-        "unitree_g1": 8,
-        "oxe_droid": 16,
-        "new_embodiment": 10,
-    },
-    "N1.7": {
-        "oxe_droid_relative_eef_relative_joint": 24,
-        "real_g1_relative_eef_relative_joints": 25,
-        "unitree_g1_full_body_with_waist_height_nav_cmd": 25,
-        **{f"real_r1_pro_sharpa_relative_eef{end}": 26 for end in ("", "_human", "_maxinsights", "_mecka")},
-        **{f"xdof_relative_eef_relative_joint{end}": 27 for end in ("", "_subtask")},
-        "simpler_env_google": 0,
-        "simpler_env_widowx": 1,
-        "libero_sim": 2,
-        "unitree_g1_sonic": 11,
-        **dict.fromkeys(("new_embodiment", "robocasa_gr1_tabletop", "robocasa_panda_omron"), 10),
-    },
-}
 _POSES: dict[tuple[str, int], PoseFormat] = {("XYZ_ROT6D", 9): "xyz_rot6d", ("XYZ_ROTVEC", 6): "xyz_rotvec"}
 _ANY_CASE = BeforeValidator(lambda name: name.upper().replace("+", "_") if isinstance(name, str) else name)
 
@@ -89,16 +63,15 @@ class ProcessorFiles:
     def __init__(self, folder: Path, version: Version) -> None:
         if not (folder / "processor_config.json").exists() and (folder / "processor").is_dir():
             folder = folder / "processor"
-        self._path, self._version = folder / "processor_config.json", version
+        self._path, self._version, self._release = folder / "processor_config.json", version, RELEASES[version]
         self._settings = validated(_Settings, read_json(self._path).get("processor_kwargs"), self._path)
-        if version == "N1.6" and "shortest_image_edge" not in self._settings.model_fields_set:
-            self._settings.shortest_image_edge = 512
+        if "shortest_image_edge" not in self._settings.model_fields_set:
+            self._settings.shortest_image_edge = self._release.shortest_image_edge
         self._settings.check(self._path)
         self._statistics = Statistics(folder / "statistics.json", read_json(folder / "statistics.json"))
         ids = folder / "embodiment_id.json"
-        self._slots = _SLOTS[version] | (
-            validated(_Slots, {"slots": read_json(ids)}, ids).slots if ids.exists() else {}
-        )
+        own_slots = validated(_Slots, {"slots": read_json(ids)}, ids).slots if ids.exists() else {}
+        self._slots = {**self._release.slots, **own_slots}
         self.images: ImageSettings = self._settings
         self.formalize_language = self._settings.formalize_language
         self.tags = [tag for tag in self._settings.modality_configs if tag in self._statistics.content]
@@ -129,6 +102,7 @@ class ProcessorFiles:
                     f"{origin}: the pose {name} has format {config.format} and width {key.width}. "
                     "Supported are XYZ_ROT6D of 9 and XYZ_ROTVEC of 6."
                 )
+        excludes_state = self._settings.exclude_state or modalities.state.exclude_state
         return Embodiment(
             tag,
             modalities.video.modality_keys,
@@ -138,7 +112,7 @@ class ProcessorFiles:
             state,
             actions,
             slot=self._slots[tag],
-            ignores_state=self._version == "N1.7" and (self._settings.exclude_state or modalities.state.exclude_state),
+            ignores_state=excludes_state and self._release.may_exclude_state,
         )
 
     def _state_key(self, name: str, modality: _Modality, statistics: Statistics) -> StateKey:

@@ -67,11 +67,10 @@ class ActionHead:
     ) -> None:
         self._ops, head = ops, config.head
         weights, width, hidden = Weights(tensors.read) / PREFIX, head.input_embedding_dim, head.hidden_size
-        self.horizon = embodiment.rows if config.version == "N1.5" else head.action_horizon
+        self.horizon = head.action_horizon if config.release.has_processor else embodiment.rows
         self.columns, history = head.max_action_dim, len(embodiment.state_history)
-        self.state_shape = (
-            (1, history * head.max_state_dim) if config.version == "N1.7" else (history, head.max_state_dim)
-        )
+        state_rows = 1 if config.release.joins_state_history else history
+        self.state_shape = state_rows, history // state_rows * head.max_state_dim
 
         def slot(name: str, inputs: int, outputs: int) -> Affine:
             slots, own = head.max_num_embodiments, embodiment.slot

@@ -78,9 +78,8 @@ class GrootNetwork:
         def mask(visible: torch.Tensor, queries: int) -> torch.Tensor:
             return torch.where(visible, 0.0, MASKED).expand(queries, -1)
 
-        angles = placed(
-            rope_angles(is_image, self._grids if config.version == "N1.7" else None, config.backbone.text_config)
-        )
+        grids = self._grids if config.release.qwen3_vl else None
+        angles = placed(rope_angles(is_image, grids, config.backbone.text_config))
         place = placed(torch.arange(len(ids)), len(ids))  # padding comes last, so nothing real attends to it
         visible = {"all": place < len(ids), "image": placed(is_image), "text": placed(~is_image)}
         inputs = {

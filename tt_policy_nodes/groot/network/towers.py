@@ -71,7 +71,8 @@ class SiglipTower(Tower):
     def __init__(self, ops: Ops, weights: Weights, config: GrootConfig) -> None:
         vision, tokens = config.backbone.vision_config, config.backbone.text_config.hidden_size
         width, patch, own = vision.hidden_size, vision.patch_size, weights / "vision_model.vision_model"
-        if config.version == "N1.5":
+        self.merge = config.release.merge
+        if self.merge == 1:  # N1.5's SigLIP, whose patch embedding is a convolution
             kernel = own.tensor("embeddings.patch_embedding.weight", width, 3, patch, patch)
             embedding = Affine(
                 kernel.permute(0, 2, 3, 1).flatten(1), own.tensor("embeddings.patch_embedding.bias", width)
@@ -81,16 +82,16 @@ class SiglipTower(Tower):
         table = own.tensor("embeddings.position_embedding.weight", vision.num_position_embeddings, width)
         super().__init__(ops, vision, own / "encoder.layers", SIGLIP, embedding, table)
         last_norm = ops.make_norm(*own.norm("post_layernorm", width), SIGLIP.epsilon, HALF)
-        if config.version == "N1.5":
+        if self.merge == 1:
             layer = ops.make_linear(*weights.linear("mlp1.0", tokens, width), HALF)
-            self.merge, self.projector = 1, Projector(ops, last_norm, 1, None, partial(ops.linear, layer=layer))
+            self.projector = Projector(ops, last_norm, 1, None, partial(ops.linear, layer=layer))
             return
 
         order = torch.arange(4 * width).reshape(width, 4).T.flatten()  # upstream interleaves a block's patches
         norm, fc1 = weights.norm("mlp1.0", 4 * width), weights.linear("mlp1.1", tokens, 4 * width)
         token_norm = ops.make_norm(norm.weight[order], norm.bias[order], 1e-5, HALF)
         mlp = Mlp(ops, Affine(fc1.weight[:, order], fc1.bias), "gelu", weights.linear("mlp1.3", tokens, tokens), HALF)
-        self.merge, self.projector = 2, Projector(ops, last_norm, 4, token_norm, mlp)
+        self.projector = Projector(ops, last_norm, 4, token_norm, mlp)
 
 
 class QwenTower(Tower):
