@@ -1,29 +1,52 @@
-# Every parameter of the policy node, at its default. docs/policy.md explains them.
+# Every parameter of the policy node, at its default.
+# Written by scripts/write_parameters.py from the declarations in tt_policy_nodes/nodes.
 /**/groot_policy:
   ros__parameters:
-    checkpoint: ""  # a folder or a hub name
+    # The policy's checkpoint: a folder or a hub name.
+    checkpoint: ""
+    # The tokenizer's folder or hub name. Empty takes the checkpoint's own or the stock one.
     tokenizer: ""
-    robot: ""  # the robot file's path; config/robots/ has examples
+    # The path of the robot file. config/robots/ has examples.
+    robot: ""
+    # The task in words. The node waits for one. ~/instruction replaces it.
     instruction: ""
-
-    backend: auto
-    device_id: 0
-    precision: accurate
-    threads: 0  # of the torch back end; 0 is torch's default
-    device_timeout: 30.0
-    device_socket: ""
-    seed: -1
-    build_only: false
-
+    # Enable once, as soon as the checks pass. Ignored after a run that ended in a fault.
     autostart: false
+    # Send no command. While enabled, limit hits and seams are still counted.
     dry_run: false
+    # Carry on once the cause of a hold is gone. False disables the policy instead.
     auto_resume: true
+    # Refuse to enable on a state in other units or far from training. False warns.
     check_state_range: true
+    # Top speed from rest, in rad/s. Poses travel at a quarter of it in m/s. Allowed: 0.01 to 10.
     ease_in_speed: 1.0
+    # Seconds after which a chunk is too old to start from. Allowed: 0.01 to 3600.
     inference_timeout: 20.0
-
-    join: rtc  # or blend, or stop_and_go
+    # How a chunk follows the last. rtc: the model continues it (real-time chunking). blend: the difference is faded
+    # out. stop_and_go: the robot waits for each chunk. Allowed: rtc, blend, stop_and_go.
+    join: "rtc"
+    # Seconds between observations, or less if the chunk would end too soon. Allowed: 0 to 60.
     replan_interval: 0.2
+    # Higher lets a chunk leave the last sooner after its frozen rows. Allowed: 0.1 to 100.
     rtc_ramp_rate: 6.0
+    # The most seconds in which the offset at a seam fades. Allowed: 0.05 to 10.
     blend_time: 1.0
+    # Streamed commands, and checks of input ages, a second. Allowed: 10 to 1000.
     command_rate: 100.0
+    # Where the network runs. auto takes a Tenstorrent card (ttnn), then an NVIDIA GPU (cuda), then the CPU (torch).
+    # mock is ttnn with no card and no values. Allowed: auto, ttnn, torch, cuda, mock.
+    backend: "auto"
+    # Which card or GPU to open. Allowed: at least 0.
+    device_id: 0
+    # The number formats. float32 is for a GPU or a CPU. Allowed: accurate, fast, float32.
+    precision: "accurate"
+    # CPU threads of the torch back end. 0 is all cores; fewer leave a core to ROS. Allowed: 0 to 1024.
+    threads: 0
+    # Seconds after which a stage of a model counts as hung. 0 sets no limit. Allowed: 0 to 1000000.
+    device_timeout: 30.0
+    # The path of the device server's socket. Empty chooses it automatically.
+    device_socket: ""
+    # Fixes the sampling noise, so that a run can be repeated. -1 draws a new seed. Allowed: at least -1.
+    seed: -1
+    # Load the model, build and cache its kernels, then exit.
+    build_only: false

@@ -1,7 +1,13 @@
+import json
+import runpy
+
 import pytest
 
+from support.paths import ROOT
 from tt_policy_nodes.errors import ConfigError
-from tt_policy_nodes.nodes.parameters import Parameter, Parameters
+from tt_policy_nodes.nodes.parameters import COMMON, Parameter, Parameters, Settings, setting
+from tt_policy_nodes.nodes.planner import PlannerNode
+from tt_policy_nodes.nodes.policy import PolicyNode
 
 DECLARED = (
     Parameter("rate", 10.0, "", low=1, high=100),
@@ -55,3 +61,32 @@ def test_only_changeable_parameters_change():
 
 def test_a_choice_is_taken_in_any_letter_case():
     assert Parameters((), {"backend": "Torch"})["backend"] == "torch"
+
+
+def test_settings_declare_parameters_and_give_their_values_as_attributes():
+    class Brakes(Settings, prefix="brakes.", changeable=True):
+        force = setting(1.0, "How hard.", 0, 10)
+        axle = setting("rear", "Where.", choices=("front", "rear"), name="fitted.to", changeable=False)
+
+    assert (
+        Parameter("brakes.force", 1.0, "How hard.", 0, 10, changeable=True),
+        Parameter("brakes.fitted.to", "rear", "Where.", choices=("front", "rear")),
+    ) == Brakes.PARAMETERS
+    parameters = Parameters(Brakes.PARAMETERS, {"brakes.fitted.to": "front"})
+    assert vars(Brakes(parameters)) == {"force": 1.0, "axle": "front"}
+    assert Brakes(parameters.changed({"brakes.force": 3})).force == 3.0
+
+
+def test_the_parameter_files_and_the_manual_are_up_to_date():
+    files = runpy.run_path(str(ROOT / "scripts/write_parameters.py"))["files"]()
+    assert len(files) == 3
+    for path, text in files.items():
+        assert path.read_text(encoding="utf-8") == text, "Run python scripts/write_parameters.py."
+
+
+def test_the_manual_gives_each_parameter_once_with_its_default():
+    lines = (ROOT / "docs/parameters.md").read_text(encoding="utf-8").splitlines()
+    rows = [line.replace("`", "").split(" | ")[:2] for line in lines if line.startswith("| `")]
+    declared = (*COMMON, *PolicyNode.PARAMETERS, *PlannerNode.PARAMETERS)
+    assert rows == [[f"| {it.name}", json.dumps(it.default)] for it in declared]
+    assert len({it.name for it in declared}) == len(declared)

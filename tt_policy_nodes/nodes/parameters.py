@@ -6,13 +6,15 @@ import difflib
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, TypeVar, cast
 
 from tt_policy_nodes.backends.choice import BACKENDS, PRECISIONS
 from tt_policy_nodes.errors import ConfigError, choices, in_known_case
 
+T = TypeVar("T")
+
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
-_MISSPELT = 0.85  # the likeness from which an unknown name is taken for a slip rather than another node's parameter
+_MISSPELT = 0.85  # an unknown name this similar to a known one is a typo, and not another node's parameter
 
 
 @dataclass(frozen=True)
@@ -52,34 +54,50 @@ class Parameter:
         return value
 
 
-COMMON = (
-    Parameter(
-        "backend",
+def setting(default: T, description: str, low: float | None = None, high: float | None = None, **more: Any) -> T:
+    """Declare a parameter in a `Settings` class. `more` holds `choices`, `changeable`, or a `name` of its own."""
+    # As with `dataclasses.field`, the class holds the declaration and an instance the value.
+    return cast(T, _Declaration(default=default, description=description, low=low, high=high, **more))
+
+
+class _Declaration(dict[str, Any]):
+    """Arguments of `Parameter`."""
+
+
+class Settings:
+    """A subclass declares a group of parameters, and an instance has their values as typed attributes."""
+
+    PARAMETERS: ClassVar[tuple[Parameter, ...]]
+    _names: ClassVar[dict[str, str]]  # of the parameter behind each attribute
+
+    def __init_subclass__(cls, prefix: str = "", changeable: bool = False) -> None:
+        declared = {key: it for key, it in vars(cls).items() if isinstance(it, _Declaration)}
+        cls._names = {key: prefix + it.pop("name", key) for key, it in declared.items()}
+        cls.PARAMETERS = tuple(
+            Parameter(cls._names[key], **{"changeable": changeable, **it}) for key, it in declared.items()
+        )
+
+    def __init__(self, parameters: Parameters) -> None:
+        vars(self).update({key: parameters[name] for key, name in self._names.items()})
+
+
+class CommonSettings(Settings):
+    backend = setting(
         "auto",
         "Where the network runs. auto takes a Tenstorrent card (ttnn), then an NVIDIA GPU (cuda), then the CPU "
         "(torch). mock is ttnn with no card and no values.",
         choices=BACKENDS,
-    ),
-    Parameter("device_id", 0, "Which card or GPU to open.", low=0),
-    Parameter("precision", "accurate", "The number formats. float32 is for a GPU or a CPU.", choices=PRECISIONS),
-    Parameter(
-        "threads",
-        0,
-        "CPU threads of the torch back end. 0 is torch's default, all cores; fewer leave a core to ROS.",
-        low=0,
-        high=1024,
-    ),
-    Parameter(
-        "device_timeout",
-        30.0,
-        "Seconds after which a stage of a model counts as hung, and the process exits. 0 sets no limit.",
-        low=0,
-        high=1e6,
-    ),
-    Parameter("device_socket", "", "The socket of the device server. Empty finds one, or starts one."),
-    Parameter("seed", -1, "Fixes the sampling noise, so that a run can be repeated. -1 draws a new seed.", low=-1),
-    Parameter("build_only", False, "Load the model, build and cache its kernels, then exit."),
-)
+    )
+    device_id = setting(0, "Which card or GPU to open.", low=0)
+    precision = setting("accurate", "The number formats. float32 is for a GPU or a CPU.", choices=PRECISIONS)
+    threads = setting(0, "CPU threads of the torch back end. 0 is all cores; fewer leave a core to ROS.", 0, 1024)
+    device_timeout = setting(30.0, "Seconds after which a stage of a model counts as hung. 0 sets no limit.", 0, 1e6)
+    device_socket = setting("", "The path of the device server's socket. Empty chooses it automatically.")
+    seed = setting(-1, "Fixes the sampling noise, so that a run can be repeated. -1 draws a new seed.", low=-1)
+    build_only = setting(False, "Load the model, build and cache its kernels, then exit.")
+
+
+COMMON = CommonSettings.PARAMETERS
 
 
 class Parameters(Mapping[str, Any]):

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 import yaml
 
@@ -79,14 +77,8 @@ def test_only_what_autoware_fixes_is_fixed_while_running():
     assert fixed == {"planning_frequency_hz", "plugins_path", "planning_factor", *vehicle}
 
 
-def test_the_shipped_file_is_valid_and_resamples_objects():
+def test_the_shipped_file_is_valid_and_overrides_nothing_that_others_give():
     section = yaml.safe_load((ROOT / "config/diffusion_planner.param.yaml").read_text())["/**"]["ros__parameters"]
     parameters = Parameters(PlannerNode.PARAMETERS, dict(flat(section)))
     assert parameters["object_motion_resampling.enable"] and not parameters.ignored
-
-
-def test_the_manual_gives_every_parameter_with_its_default():
-    rows = [line for line in (ROOT / "docs/autoware.md").read_text().splitlines() if line.startswith("| `")]
-    for parameter in PlannerNode.PARAMETERS:
-        default = json.dumps(parameter.default)
-        assert any(row.startswith(f"| `{parameter.name}` | `{default}` |") for row in rows), parameter.name
+    assert not any(map(parameters.is_given, ("model.base_model_directory", "wheel_base", "precision", "map_path")))

@@ -73,14 +73,8 @@ def test_the_parameter_file_lists_every_parameter_at_its_default():
     assert section["ros__parameters"] == dict(Parameters(PolicyNode.PARAMETERS))
 
 
-@pytest.mark.parametrize(
-    ("page", "names"),
-    [
-        ("policy.md", list(Parameters(PolicyNode.PARAMETERS))),
-        ("robot.md", [key for section in (Robot, Camera, State, Action) for key in section.model_fields]),
-    ],
-)
-def test_the_docs_name_every_parameter_and_key(page, names):
-    text = (ROOT / "docs" / page).read_text()
+def test_the_docs_name_every_key_of_the_robot_file():
+    text = (ROOT / "docs/robot.md").read_text()
+    keys = [key for section in (Robot, Camera, State, Action) for key in section.model_fields]
 
-    assert [name for name in names if f"`{name}`" not in text] == []
+    assert [key for key in keys if f"`{key}`" not in text] == []

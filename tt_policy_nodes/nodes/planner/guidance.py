@@ -9,6 +9,7 @@ from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.planner.model import is_multi_step
+from tt_policy_nodes.nodes.planner.parameters import GuidanceSettings
 from tt_policy_nodes.planner import Guidance
 
 TERMS = ("start", "stop", "centerline")
@@ -22,16 +23,13 @@ class GuidanceSwitches:
             host.set_bool_service(f"~/service/set_{term}_guidance_enabled", partial(self._switch, term))
 
     def at_speed(self, speed: float) -> Guidance:
-        def setting(term: str, name: str) -> float:
-            return self._host.parameters[f"guidance.{term}_guidance.{name}"]
-
-        on, deceleration = self._is_on, setting("stop", "stop_acceleration_mps2")
-        braking = speed**2 / (2 * deceleration) if deceleration else math.inf
+        settings, on = GuidanceSettings(self._host.parameters), self._is_on
+        braking = speed**2 / (2 * settings.deceleration) if settings.deceleration else math.inf
         return Guidance(
-            start_distance=setting("start", "reference_distance_m") if on["start"] else None,
-            start_max_scale=setting("start", "max_scale"),
+            start_distance=settings.distance if on["start"] else None,
+            start_max_scale=settings.max_scale,
             stop_distance=braking if on["stop"] and math.isfinite(braking) else None,
-            centerline_from=max(setting("centerline", "start_time_s"), 0.0) if on["centerline"] else None,
+            centerline_from=max(settings.start_time, 0.0) if on["centerline"] else None,
         )
 
     def check(self, parameters: Parameters) -> None:

@@ -10,6 +10,7 @@ from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import SECOND, Encoded, Message, nanoseconds
 from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.host import Host
+from tt_policy_nodes.nodes.planner.parameters import InputSettings
 from tt_policy_nodes.nodes.planner.readers import (
     ObjectFilter,
     Tracked,
@@ -89,15 +90,16 @@ class Inputs:
 
     def too_old(self) -> str | None:
         """Why the odometry or the objects that were read last are not of the present."""
-        limits: list[tuple[_Latest, str]] = [(self._odometry, "odometry_timeout_seconds")]
-        if self._uses_objects:
-            limits.append((self._objects, "objects_timeout_seconds"))
-        for latest, name in limits:
-            age, limit = (self._host.now() - latest.stamp) / SECOND, self._host.parameters[name]
+        settings = InputSettings(self._host.parameters)
+        limits: list[tuple[_Latest, str, float]] = [(self._odometry, "odometry", settings.odometry_timeout_seconds)]
+        if not settings.ignore_neighbors:
+            limits.append((self._objects, "objects", settings.objects_timeout_seconds))
+        for latest, name, limit in limits:
+            age = (self._host.now() - latest.stamp) / SECOND
             if limit and abs(age) > limit:
                 when = f"is {age:.2f} s old" if age > 0 else f"is stamped {-age:.2f} s in the future"
                 advice = " Check use_sim_time." if not 0 < age < 60 else ""
-                return f"The last message on {latest.topic} {when}, and {name} is {limit:g}.{advice}"
+                return f"The last message on {latest.topic} {when}, and {name}_timeout_seconds is {limit:g}.{advice}"
         return None
 
     def in_other_frames(self) -> list[str]:
@@ -109,7 +111,7 @@ class Inputs:
 
     def fresh_lights(self) -> dict[int, Message]:
         """The TrafficLightGroup of each id. Those that have timed out are forgotten."""
-        oldest = self._host.parameters["traffic_light_group_msg_timeout_seconds"] * SECOND
+        oldest = InputSettings(self._host.parameters).traffic_light_group_msg_timeout_seconds * SECOND
         now = self._host.now()
         self._lights = {key: light for key, light in self._lights.items() if now - light[0] <= oldest}
         return {key: group for key, (_, group) in self._lights.items()}
@@ -122,7 +124,7 @@ class Inputs:
 
     @property
     def _uses_objects(self) -> bool:
-        return not self._host.parameters["ignore_neighbors"]
+        return not InputSettings(self._host.parameters).ignore_neighbors
 
     def _poses(self) -> list[_Latest]:
         return [self._odometry, self._objects, self._route] if self._uses_objects else [self._odometry, self._route]

@@ -11,11 +11,10 @@ from tt_policy_nodes.messages.codec import Encoded
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.planner.inputs import LATCHED
+from tt_policy_nodes.nodes.planner.parameters import InputSettings
 from tt_policy_nodes.planner.maps.archive import read_archive
 from tt_policy_nodes.planner.maps.osm import read_osm
 from tt_policy_nodes.planner.scene.road import Road
-
-_STEP = "line_string_max_step_m"
 
 
 class Maps:
@@ -28,16 +27,16 @@ class Maps:
         self.topic = host.subscribe("~/input/vector_map", autoware.LANELET_MAP_BIN, LATCHED, self._store, True).topic
         self.road: Road | None = None
         self.problem: str | None = None
-        if parameters["map_path"]:
-            self.use(self.prepared(parameters, {"map_path"}))
+        self.use(self.prepared(parameters, {"map_path"}))
 
     def prepared(self, parameters: Parameters, changed: set[str]) -> Road | None:
         """The road for new parameters. Nothing changes until it is passed to `use`."""
+        settings = InputSettings(parameters)
         if "map_path" not in changed:
-            return Road(self.road.source, parameters[_STEP]) if self.road and _STEP in changed else self.road
-        if parameters["map_path"]:
-            return Road(read_osm(parameters["map_path"]), parameters[_STEP])
-        return _read_message(self._message, parameters[_STEP]) if self._message else None
+            return self.road and _with_step(self.road, settings.line_string_max_step_m)
+        if settings.map_path:
+            return Road(read_osm(settings.map_path), settings.line_string_max_step_m)
+        return _read_message(self._message, settings.line_string_max_step_m) if self._message else None
 
     def use(self, road: Road | None) -> None:
         if road and (not self.road or road.source is not self.road.source):
@@ -47,7 +46,7 @@ class Maps:
 
     def _store(self, message: Encoded) -> None:
         self._message = message
-        if self._host.parameters["map_path"]:
+        if InputSettings(self._host.parameters).map_path:
             self._host.log.info(f"The map on {self.topic} is not used, because map_path is set.")
         elif not self._is_reading:  # else only the newest is read next, so that maps cannot pile up
             self._read(message)
@@ -55,22 +54,26 @@ class Maps:
     def _read(self, message: Encoded) -> None:
         """A large map takes seconds, for which the thread that serves the topics must not stand still."""
         self._is_reading = True
-        work = partial(_read_message, message, self._host.parameters[_STEP])
+        work = partial(_read_message, message, InputSettings(self._host.parameters).line_string_max_step_m)
         self._host.infer(work, partial(self._on_read, message))
 
     def _on_read(self, message: Encoded, result: Future[Road]) -> None:
         self._is_reading = False
-        if self._host.parameters["map_path"]:
+        if (settings := InputSettings(self._host.parameters)).map_path:
             return
         if self._message is not None and self._message is not message:
             self._read(self._message)
         try:
-            road, step = result.result(), self._host.parameters[_STEP]
+            road = result.result()
         except InputError as error:
             self.problem = f"{self.topic}: {error}" + (" The earlier map stays in use." if self.road else "")
             self._host.log.error(self.problem)
         else:
-            self.use(road if road.line_string_max_step == step else Road(road.source, step))
+            self.use(_with_step(road, settings.line_string_max_step_m))
+
+
+def _with_step(road: Road, step: float) -> Road:
+    return road if road.line_string_max_step == step else Road(road.source, step)
 
 
 def _read_message(message: Encoded, line_string_max_step: float) -> Road:

@@ -14,6 +14,7 @@ from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.planner.bulk import Bulk
 from tt_policy_nodes.nodes.planner.inputs import MAP_FRAME
 from tt_policy_nodes.nodes.planner.outputs import Outcome
+from tt_policy_nodes.nodes.planner.parameters import DebugSettings
 from tt_policy_nodes.planner.scene.builder import Scene
 from tt_policy_nodes.planner.scene.lights import Light
 from tt_policy_nodes.planner.scene.road import LIGHT_COLUMN
@@ -47,14 +48,13 @@ class Markers:
         self._publishers = {name: host.publisher(f"~/debug/{name}_marker", _MARKERS, Qos(depth=10)) for name in names}
 
     def publish_scene(self, scene: Scene) -> None:
-        drawings: dict[str, tuple[str, Callable[[_Drawing], None]]] = {
-            "route": ("route", partial(_draw_lanes, "route_lanes", _ROUTE)),
-            "lane": ("map", partial(_draw_lanes, "lanes", _LANE)),
-            "linestring": ("linestrings", _draw_line_strings),
-        }
-        for name, (switch, draw) in drawings.items():
-            if self._host.parameters[f"debug_params.publish_debug_{switch}"]:
-                self._publish(name, scene, draw, lifetime=0.2)
+        settings = DebugSettings(self._host.parameters)
+        if settings.publish_debug_route:
+            self._publish("route", scene, partial(_draw_lanes, "route_lanes", _ROUTE), lifetime=0.2)
+        if settings.publish_debug_map:
+            self._publish("lane", scene, partial(_draw_lanes, "lanes", _LANE), lifetime=0.2)
+        if settings.publish_debug_linestrings:
+            self._publish("linestring", scene, _draw_line_strings, lifetime=0.2)
         self._publish("light", scene, _draw_lights)
 
     def publish_plan(self, outcome: Outcome) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.nodes.parameters import Parameters
-from tt_policy_nodes.nodes.planner.parameters import ARGS_FILE, SINGLE_GRAPH, SPLIT_GRAPHS, STEPS
+from tt_policy_nodes.nodes.planner.parameters import ARGS_FILE, SINGLE_GRAPH, SPLIT_GRAPHS, ModelSettings
 from tt_policy_nodes.planner.checkpoint.files import ModelFiles, find_arguments, find_folder, find_weights
 
 _UNROLLED_STEPS = 10  # in upstream's single graph
@@ -25,19 +25,14 @@ class ModelChoice:
 
 
 def choose_model(parameters: Parameters) -> ModelChoice:
-    multi_step = is_multi_step(parameters)
-    return ModelChoice(
-        _files(parameters, SPLIT_GRAPHS if multi_step else (SINGLE_GRAPH,)),
-        parameters["batch_size"],
-        parameters[STEPS] if multi_step else _UNROLLED_STEPS,
-        parameters["model.later_revision"] or None,
-    )
+    settings = ModelSettings(parameters)
+    graphs, steps = (SPLIT_GRAPHS, settings.steps) if is_multi_step(parameters) else ((SINGLE_GRAPH,), _UNROLLED_STEPS)
+    return ModelChoice(_files(parameters, graphs), settings.batch_size, steps, settings.later_revision or None)
 
 
 def is_multi_step(parameters: Parameters) -> bool:
-    if parameters["model.type"] == "auto":
-        return not _is_named(parameters, SINGLE_GRAPH)
-    return parameters["model.type"] == "multi_step"
+    kind = ModelSettings(parameters).type
+    return not _is_named(parameters, SINGLE_GRAPH) if kind == "auto" else kind == "multi_step"
 
 
 def _is_named(parameters: Parameters, file: str) -> bool:
@@ -48,11 +43,11 @@ def _files(parameters: Parameters, graphs: tuple[str, ...]) -> ModelFiles:
     find = cache(find_folder)  # a hub name is asked for once
 
     def folder(needed_for: str) -> Path:
-        if not parameters["model.base_model_directory"]:
+        if not (name := ModelSettings(parameters).folder):
             raise ConfigError(
                 f"Set model.base_model_directory to the model's folder or hub name, or {needed_for}_path."
             )
-        return find(parameters["model.base_model_directory"])
+        return find(name)
 
     def path(file: str) -> Path:
         if not _is_named(parameters, file):

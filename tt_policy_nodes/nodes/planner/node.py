@@ -26,6 +26,7 @@ from tt_policy_nodes.nodes.planner.markers import Markers
 from tt_policy_nodes.nodes.planner.model import ModelChoice, choose_model, is_multi_step
 from tt_policy_nodes.nodes.planner.outputs import Outcome, Outputs
 from tt_policy_nodes.nodes.planner.pace import Pace
+from tt_policy_nodes.nodes.planner.parameters import InputSettings, ModelSettings, PlanSettings, ResamplingSettings
 from tt_policy_nodes.nodes.planner.readers import Tracked, read_lamps
 from tt_policy_nodes.planner import DiffusionPlanner, Guidance, Plan
 from tt_policy_nodes.planner.checkpoint.config import read_config
@@ -89,7 +90,7 @@ class PlannerNode:
         self._noise = np.random.default_rng(parameters.seed)
         self._scenes = SceneBuilder(Vehicle(**{size.name: parameters[size.name] for size in declared.VEHICLE}))
         self._guidance = GuidanceSwitches(host)
-        self._period = 1 / parameters["planning_frequency_hz"]
+        self._period = 1 / PlanSettings(parameters).planning_frequency_hz
         self._pace = Pace[_Tick](round(self._period * SECOND))
         self._job: _Job | None = None
         self._recorded: tuple[int, int] | None = None  # the clock and the odometry's stamp at the last recorded tick
@@ -162,14 +163,12 @@ class PlannerNode:
         self._scenes.record(ego, tracked.objects if tracked else None)
 
     def _plan(self, tick: _Tick, began: float) -> None:
-        parameters, planner = self._host.parameters, self._planner
+        settings, planner, config = PlanSettings(self._host.parameters), self._planner, self._planner.config
         lights = self._inputs.fresh_lights()
         lamps = {key: read_lamps(group) for key, group in lights.items()}
-        scene = self._scenes.build(planner.config, tick.road, tick.route, lamps)
-        temperatures = parameters["temperature"][: self._model.batch_size]
-        start = solver_start(
-            scene, planner.config, temperatures, self._noise, self._previous_paths, parameters["delay_step"]
-        )
+        scene = self._scenes.build(config, tick.road, tick.route, lamps)
+        temperatures = settings.temperature[: self._model.batch_size]
+        start = solver_start(scene, config, temperatures, self._noise, self._previous_paths, settings.delay_step)
         guidance = self._guidance.at_speed(scene.ego.speed)
         neighbors = [tick.tracked.messages[key] for key in scene.neighbors] if tick.tracked else []
         job = self._job = _Job(scene, neighbors, guidance, self._doubts(scene, tick.unknown), self._host.now(), began)
@@ -246,20 +245,20 @@ class PlannerNode:
         self._markers.publish_plan(outcome)
 
     def _outcome(self, job: _Job, plans: list[Plan]) -> Outcome:
-        parameters, scene, ego = self._host.parameters, job.scene, job.scene.ego
+        settings, scene, ego = PlanSettings(self._host.parameters), job.scene, job.scene.ego
         for plan in plans:
             used = (plan.prediction[: 1 + len(job.neighbors)], plan.turn_indicator_logit, plan.denoising_steps)
             if not all((np.abs(values) < 1e30).all() for values in used):  # speeds must fit float32 too
                 raise InputError("The plan holds values that are not finite, so it is not published.")
 
-        window = parameters["velocity_smoothing_window"]
-        stop_below = parameters["stopping_threshold"] if ego.velocity[0] > np.finfo(float).eps else None
+        window = settings.velocity_smoothing_window
+        stop_below = settings.stopping_threshold if ego.velocity[0] > np.finfo(float).eps else None
         paths = np.array([plan.prediction[0] for plan in plans])
         trajectories = [ego_trajectory(path, scene.frame, window, stop_below, scene.shift) for path in paths]
         self._previous_paths = scene.frame.map_poses(paths)
 
         self._turn_signals += [TurnSignal() for _ in plans[len(self._turn_signals) :]]
-        keep_offset, hold = parameters["turn_indicator_keep_offset"], parameters["turn_indicator_hold_duration"]
+        keep_offset, hold = settings.turn_indicator_keep_offset, settings.turn_indicator_hold_duration
         commands = [
             signal.command(plan.turn_indicator_logit, ego.stamp, ego.turn_report, keep_offset, hold)
             for signal, plan in zip(self._turn_signals, plans, strict=False)
@@ -299,11 +298,9 @@ class PlannerNode:
         self._log_unused([parameter.name for parameter in declared.UNUSED if parameter.name in changed])
 
     def _check(self, parameters: Parameters) -> None:
-        batch_size, temperatures = parameters["batch_size"], len(parameters["temperature"])
-        if temperatures < batch_size:
-            raise ConfigError(
-                f"batch_size is {batch_size}, but temperature has {temperatures}. Give one for each entry."
-            )
+        size, count = ModelSettings(parameters).batch_size, len(PlanSettings(parameters).temperature)
+        if count < size:
+            raise ConfigError(f"batch_size is {size}, but temperature has {count}. Give one for each entry.")
         self._guidance.check(parameters)
 
     def _loaded(self, model: ModelChoice, replaces: DiffusionPlanner | None) -> DiffusionPlanner:
@@ -318,9 +315,9 @@ class PlannerNode:
         )
 
     def _configure(self, parameters: Parameters) -> None:
-        self._scenes.shift_x, self._scenes.interpolate = parameters["shift_x"], parameters["use_time_interpolation"]
-        limit = parameters["object_motion_resampling.max_extrapolation_time"]
-        self._scenes.neighbors.max_extrapolation = limit if parameters["object_motion_resampling.enable"] else None
+        inputs, resampling = InputSettings(parameters), ResamplingSettings(parameters)
+        self._scenes.shift_x, self._scenes.interpolate = inputs.shift_x, inputs.use_time_interpolation
+        self._scenes.neighbors.max_extrapolation = resampling.max_extrapolation_time if resampling.enable else None
 
     def _announce(self, parameters: Parameters) -> None:
         self._log_unused([parameter.name for parameter in declared.UNUSED if parameters.is_given(parameter.name)])

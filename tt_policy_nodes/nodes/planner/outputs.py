@@ -15,6 +15,7 @@ from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.planner.bulk import Bulk
 from tt_policy_nodes.nodes.planner.guidance import TERMS
 from tt_policy_nodes.nodes.planner.inputs import MAP_FRAME
+from tt_policy_nodes.nodes.planner.parameters import FactorSettings
 from tt_policy_nodes.planner import Plan
 from tt_policy_nodes.planner.scene.builder import Scene
 from tt_policy_nodes.planner.scene.neighbors import STEP
@@ -116,9 +117,6 @@ class Outputs:
         return make(self._candidates.type, candidate_trajectories=candidates, generator_info=generators)
 
     def _planning_factors(self, trajectory: Trajectory, points: list[Message]) -> list[dict[str, object]]:
-        def setting(name: str) -> float:
-            return self._host.parameters[f"planning_factor.{name}"]
-
         def factor(behavior: int, speeds: Sequence[tuple[int, float]]) -> dict[str, object]:
             controls = [
                 {"pose": points[index].pose, "velocity": speed, "distance": trajectory.distance_to(index)}
@@ -126,11 +124,11 @@ class Outputs:
             ]
             return {"module": _MODULE, "is_driving_forward": True, "behavior": behavior, "control_points": controls}
 
-        factors = []
-        stop = trajectory.stop(setting("stop_velocity_threshold"), setting("stop_keep_duration_threshold"))
-        if setting("enable_stop") and stop is not None:
+        settings, factors = FactorSettings(self._host.parameters), []
+        stop = trajectory.stop(settings.stop_velocity_threshold, settings.stop_keep_duration_threshold)
+        if settings.enable_stop and stop is not None:
             factors.append(factor(_STOP, [(stop, 0.0)]))
-        if setting("enable_slowdown") and (ends := trajectory.slowdown(setting("slowdown_accel_threshold"))):
+        if settings.enable_slowdown and (ends := trajectory.slowdown(settings.slowdown_accel_threshold)):
             factors.append(factor(_SLOW_DOWN, [(index, float(trajectory.speeds[index])) for index in ends]))
         return factors
 

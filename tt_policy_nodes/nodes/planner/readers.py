@@ -11,6 +11,7 @@ import numpy as np
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import Message, nanoseconds
 from tt_policy_nodes.nodes.parameters import Parameters
+from tt_policy_nodes.nodes.planner.parameters import InputSettings, ResamplingSettings
 from tt_policy_nodes.planner.geometry import Pose, pose_fault
 from tt_policy_nodes.planner.scene.builder import Route
 from tt_policy_nodes.planner.scene.lights import Lamp
@@ -30,10 +31,10 @@ class ObjectFilter:
 
     @classmethod
     def of(cls, parameters: Parameters) -> ObjectFilter:
-        """A file shows its version: resampling came with the narrower filter, as `ignore_unknown_neighbors` went."""
-        drops_unknown = parameters["ignore_unknown_neighbors"]
+        """After 0.52, Autoware has resampling and the narrower filter, and lacks `ignore_unknown_neighbors`."""
+        drops_unknown = InputSettings(parameters).ignore_unknown_neighbors
         if parameters.is_given("ignore_unknown_neighbors"):
-            return cls(drops_unknown, drops_unknown and parameters["object_motion_resampling.enable"])
+            return cls(drops_unknown, drops_unknown and ResamplingSettings(parameters).enable)
         return cls(drops_unknown, parameters.is_given("object_motion_resampling.enable"))
 
     def keeps(self, label: int, shape: int) -> bool:

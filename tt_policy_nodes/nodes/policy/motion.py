@@ -18,6 +18,7 @@ from tt_policy_nodes.nodes.policy.chunks import Chunk
 from tt_policy_nodes.nodes.policy.description import Description
 from tt_policy_nodes.nodes.policy.inputs import Inputs
 from tt_policy_nodes.nodes.policy.outputs import Outputs
+from tt_policy_nodes.nodes.policy.parameters import PolicySettings
 
 if TYPE_CHECKING:
     from tt_policy_nodes.policy.embodiment import Embodiment
@@ -35,18 +36,18 @@ class Motion:
         inputs: Inputs,
         description: Description,
     ) -> None:
-        parameters = host.parameters
+        settings = PolicySettings(host.parameters)
         self._description = description
-        self._stops_for_each_chunk = parameters["join"] == "stop_and_go"
+        self._stops_for_each_chunk = settings.join == "stop_and_go"
         commanded = [group for group in groups if group.action.route]
-        self.timeline = Timeline(commanded, robot.fps, parameters["blend_time"], parameters["ease_in_speed"])
+        self.timeline = Timeline(commanded, robot.fps, settings.blend_time, settings.ease_in_speed)
         travel = {
             group.name: np.abs(
                 (embodiment.actions[group.name].high - embodiment.actions[group.name].low) / group.action.factors
             )
             for group in commanded
         }
-        routes = {} if parameters["dry_run"] else by_route(robot, commanded)
+        routes = {} if settings.dry_run else by_route(robot, commanded)
         self.outputs = Outputs(host, routes, self.timeline, inputs.measured, travel)
         self._jumps = {group.name: Recent() for group in commanded}
         self._turns = {group.name: Recent() for group in commanded}

@@ -27,7 +27,7 @@ from tt_policy_nodes.nodes.policy.inputs import Inputs
 from tt_policy_nodes.nodes.policy.motion import Motion
 from tt_policy_nodes.nodes.policy.observation import BrokenFrameError
 from tt_policy_nodes.nodes.policy.pace import Pace
-from tt_policy_nodes.nodes.policy.parameters import PARAMETERS
+from tt_policy_nodes.nodes.policy.parameters import PARAMETERS, PolicySettings
 from tt_policy_nodes.nodes.policy.report import Report, Status
 from tt_policy_nodes.nodes.policy.views import Drawn, Views
 from tt_policy_nodes.policy.chunking import Overlap
@@ -46,17 +46,18 @@ class PolicyNode:
 
     def __init__(self, host: Host, parameters: Parameters, device: DeviceManager, policy: Policy | None = None) -> None:
         """A `policy` that is already loaded takes the place of the `checkpoint` parameter."""
-        self._host, self._parameters, self._device = host, parameters, device
-        self.robot = robot = load_robot(parameters["robot"])
+        self._host, self._device = host, device
+        self._settings = settings = PolicySettings(parameters)
+        self.robot = robot = load_robot(settings.robot)
         self.policy = policy or _load_policy(robot, parameters, device)
         embodiment = self.policy.embodiment
-        if embodiment.rows < 2 and parameters["join"] != "stop_and_go":
+        if embodiment.rows < 2 and settings.join != "stop_and_go":
             raise ConfigError("Chunks of one row cannot be joined. Set join:=stop_and_go.")
         self._groups = action_groups(robot, embodiment)
         self._inputs = Inputs(host, robot, embodiment, self._groups, self._advance)
         self._description = Description(host, robot, self._groups, self._on_description)
         self._motion = Motion(host, robot, embodiment, self._groups, self._inputs, self._description)
-        self._pace = Pace(embodiment.rows, robot.fps, parameters["replan_interval"])
+        self._pace = Pace(embodiment.rows, robot.fps, settings.replan_interval)
         self._views = Views(host, embodiment.cameras, self._groups)
         self._report = Report(host, self._inputs, self._views, self._figures)
         self._chunks = host.publisher("~/action_chunk", ACTION_CHUNK, Qos(depth=10))
@@ -64,7 +65,7 @@ class PolicyNode:
         self._lease = Lease(device, "the policy is enabled")
 
         self.enabled = False
-        self._autostart = parameters["autostart"]  # until it has happened, or somebody has said otherwise
+        self._autostart = settings.autostart  # until it has happened, or somebody has said otherwise
         self._request: Request | None = None
         self._observed: int | None = None  # the next observation must be later than this
         self._last_time = 0
@@ -79,12 +80,12 @@ class PolicyNode:
         if self._autostart and host.autostart_refusal:
             self._autostart, self._fault = False, host.autostart_refusal
 
-        self._set_instruction(parameters["instruction"])
+        self._set_instruction(settings.instruction)
         host.subscribe("~/instruction", "std_msgs/msg/String", Qos("auto", 10), self._on_instruction)
         host.set_bool_service("~/enable", self._on_enable)
-        host.on_parameters(lambda new, names: self._set_instruction(new["instruction"]))
+        host.on_parameters(lambda new, names: self._set_instruction(PolicySettings(new).instruction))
         host.on_clock_jump(self._on_clock_jump)
-        host.timer(1 / parameters["command_rate"], self._tick)
+        host.timer(1 / settings.command_rate, self._tick)
         if unrouted := [group.name for group in self._groups if not group.action.route]:
             host.log.info(f"No controller is named for {', '.join(unrouted)}: only ~/action_chunk carries them.")
 
@@ -151,7 +152,7 @@ class PolicyNode:
 
     def _check(self, now: int) -> list[Finding]:
         ranges = list(check_state(self.robot, self.policy.embodiment, self._inputs, now))
-        if not self._parameters["check_state_range"]:
+        if not self._settings.check_state_range:
             ranges = [replace(finding, level="warning") for finding in ranges if finding.level != "ok"]
         unheard = self._motion.outputs.unheard()
         return [
@@ -181,7 +182,7 @@ class PolicyNode:
             self._cancel_request()
             self._observed = reached  # the next chunk skips no rows, so it must have seen the robot at rest
         self._held = cause
-        if not self._parameters["auto_resume"]:
+        if not self._settings.auto_resume:
             self._stop_for(cause, reached)
         self._report.update(self._status(""), self._instruction)
 
@@ -206,7 +207,7 @@ class PolicyNode:
             self._hold(cause, now)
         elif self._motion.has_run_out(now):
             self._on_chunk_end(now)
-        waits_for_rest = self._motion.is_moving and self._parameters["join"] == "stop_and_go"
+        waits_for_rest = self._motion.is_moving and self._settings.join == "stop_and_go"
         if infer and not (obstacle or self._request or waits_for_rest):
             self._ask(now, may_command=not cause)
         return obstacle
@@ -217,13 +218,13 @@ class PolicyNode:
         return self._description.problem or self._motion.outputs.problem() or self._motion.stall(now)
 
     def _overdue(self, now: int) -> str:
-        limit = self._parameters["inference_timeout"]
+        limit = self._settings.inference_timeout
         if self._request and now - self._request.asked > limit * SECOND:
             return f"Inference has missed its deadline of {limit:g} s (inference_timeout)."
         return ""
 
     def _on_chunk_end(self, now: int) -> None:
-        if self._parameters["join"] == "stop_and_go":
+        if self._settings.join == "stop_and_go":
             self._motion.finish(now)
             self._observed = now
             self._pace.forget_time()
@@ -250,9 +251,9 @@ class PolicyNode:
             self._held = "" if enabled else reply
         overlap = None
         # In a dry run the robot has not followed the last chunk, so there is nothing to continue.
-        continues = self._motion.is_moving and self._parameters["join"] == "rtc" and not self._parameters["dry_run"]
+        continues = self._motion.is_moving and self._settings.join == "rtc" and not self._settings.dry_run
         if continues and (rows := self._pace.overlap(now, observation.time, timeline.origin)):
-            overlap = Overlap(elapsed=rows[0], frozen=rows[1], rate=self._parameters["rtc_ramp_rate"])
+            overlap = Overlap(elapsed=rows[0], frozen=rows[1], rate=self._settings.rtc_ramp_rate)
         request = Request(
             now, observation, self._instruction, overlap, self._views.wanted(), may_command and self.enabled
         )
@@ -313,14 +314,14 @@ class PolicyNode:
             return Status(Level.OK, "waiting", "Collecting the earlier frames that the checkpoint needs.")
         if not self.enabled:
             return Status(Level.OK, "disabled", "Disabled: chunks only. Call ~/enable to move the robot.")
-        if self._parameters["dry_run"]:
+        if self._settings.dry_run:
             return Status(Level.OK, "dry_run", "Dry run: no command is sent.")
         return Status(Level.OK, "running", "Running.")
 
     def _figures(self) -> dict[str, object]:
         return {
             "backend": self._device.backend,
-            "join": self._parameters["join"],
+            "join": self._settings.join,
             "chunks": self._sequence,
             "holds": self._holds,
             **self._inference_time.summary("inference_ms"),
@@ -330,8 +331,8 @@ class PolicyNode:
 
 
 def _load_policy(robot: Robot, parameters: Parameters, device: DeviceManager) -> Policy:
-    checkpoint = parameters["checkpoint"]
-    if not checkpoint:
+    settings = PolicySettings(parameters)
+    if not (checkpoint := settings.checkpoint):
         raise ConfigError("No checkpoint is named. Set 'checkpoint' to its folder or hub name.")
     action_groups(robot, read_embodiment(checkpoint, robot.embodiment, robot.data_config))  # before the slow part
     return load_policy(
@@ -340,7 +341,7 @@ def _load_policy(robot: Robot, parameters: Parameters, device: DeviceManager) ->
         embodiment=robot.embodiment,
         camera_sizes=robot.camera_sizes,
         data_config=robot.data_config,
-        tokenizer=parameters["tokenizer"] or None,
+        tokenizer=settings.tokenizer or None,
         max_instruction_tokens=robot.max_instruction_tokens,
         letterbox=robot.letterbox,
         seed=parameters.seed,
