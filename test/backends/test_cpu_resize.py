@@ -1,3 +1,4 @@
+import platform
 import subprocess
 import sys
 
@@ -75,6 +76,15 @@ def test_the_kernel_gives_torchs_pixels_at_cameras_sizes_and_at_odd_ones(mode, i
         for frame in (noise, noise // 128 * 255, flat, np.full_like(noise, 255)):
             assert_equals_torch(frame, tuple(size), mode, in_float)
         assert isinstance(resize._antialiasing_resizer(noise.shape, tuple(size), mode, in_float), resize._Kernel)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other CPUs always run this form")
+def test_the_kernel_gives_the_same_pixels_without_avx2(monkeypatch):
+    monkeypatch.setenv("CC", "gcc -mno-avx2")
+    noise = np.random.default_rng(3).integers(0, 256, (100, 300, 3), np.uint8)
+    for size in ((128, 320), (100, 200), (33, 50), (16, 16)):
+        assert_equals_torch(noise, size, "bicubic", False)
+        assert isinstance(resize._antialiasing_resizer(noise.shape, size, "bicubic", False), resize._Kernel)
 
 
 @pytest.mark.parametrize(("mode", "in_float"), ANTIALIASED)

@@ -78,14 +78,13 @@ def _with_torch(frame: np.ndarray, size: tuple[int, int], mode: Filter, in_float
 
 class _Kernel:
     def __init__(self, arithmetic: str, down: AxisStruct, across: AxisStruct) -> None:
-        number = "int32_t" if arithmetic == "FIXED_POINT" else "float"
         # The compiler may fuse no multiplication and addition by itself, as that rounds differently.
-        flags = ["-O3", "-march=native", "-ffp-contract=off", f"-DARITHMETIC={arithmetic}", f"-DNUMBER={number}"]
+        flags = ["-O3", "-march=native", "-ffp-contract=off", f"-DARITHMETIC={arithmetic}"]
         self._resize, self._down, self._across = load_library("resize.c", flags).resize, down, across
 
     def __call__(self, frame: np.ndarray) -> np.ndarray:
         down, across, frame = self._down, self._across, np.ascontiguousarray(frame, np.uint8)
-        ring = np.empty((down.taps, 3 * across.outputs + 1), np.int32)
+        ring = np.empty((down.taps, 3 * across.outputs + 16), np.int32)
         out = np.empty((down.outputs, across.outputs, 3), np.uint8)
         self._resize(byref(down), byref(across), frame.ctypes, ring.ctypes, out.ctypes)
         return out
@@ -111,14 +110,14 @@ def _area_axis(inputs: int, outputs: int) -> AxisStruct:
 
 def _antialiasing_axis(inputs: int, outputs: int, mode: Filter, in_float: bool) -> AxisStruct:
     """The filter is stretched when shrinking. Each step rounds to the type that it has in torch."""
-    real, double = np.float32 if in_float else np.float64, np.float64
+    real, step = (np.float32, 1) if in_float else (np.float64, 4)  # the kernel takes four integer taps at a time
     scale = real(inputs) / real(outputs)
     stretch = max(scale, real(1))
     radius = real(0.5 if inputs == outputs else 1 if mode == "bilinear" else 2) * stretch
-    centres = (double(scale) * (np.arange(outputs)[:, None] + 0.5)).astype(real)
-    starts, ends = (((centres + side).astype(double) + 0.5).astype(int).clip(0, inputs) for side in (-radius, radius))
-    taps = starts + np.arange((ends - starts).max())
-    x = abs(((taps.astype(real) - centres).astype(double) + 0.5) * double(real(1) / stretch)).astype(real)
+    centres = (float(scale) * (np.arange(outputs)[:, None] + 0.5)).astype(real)
+    starts, ends = (((centres + side).astype(float) + 0.5).astype(int).clip(0, inputs) for side in (-radius, radius))
+    taps = starts + np.arange(math.ceil((ends - starts).max() / step) * step)
+    x = abs(((taps.astype(real) - centres).astype(float) + 0.5) * float(real(1) / stretch)).astype(real)
     cubic = np.where(
         x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5 * (x < 2)
     )  # Keys', a = -0.5
@@ -127,4 +126,4 @@ def _antialiasing_axis(inputs: int, outputs: int, mode: Filter, in_float: bool) 
     if in_float:
         return _axis(inputs, starts, ends - starts, weights)
     bits = max(bits for bits in range(23) if int(weights.max() * 2**bits + 0.5) < 2**15)  # the most that int16 holds
-    return _axis(inputs, starts, ends - starts, (weights * 2**bits + np.copysign(0.5, weights)).astype(np.int32), bits)
+    return _axis(inputs, starts, ends - starts, (weights * 2**bits + np.copysign(0.5, weights)).astype(np.int16), bits)
