@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, NoReturn
 import numpy as np
 
 from tt_policy_nodes.control.limits import Limits
-from tt_policy_nodes.control.poses import POSE_COLUMNS, POSE_FORMATS
 from tt_policy_nodes.control.robot import Action, Kind, Robot, State
 from tt_policy_nodes.errors import ConfigError, InputError, choices
+from tt_policy_nodes.rotations import POSE_COLUMNS, POSE_FORMATS
 
 if TYPE_CHECKING:
     from tt_policy_nodes.policy.embodiment import Embodiment
@@ -61,7 +61,7 @@ class Group:
         try:
             return POSE_FORMATS[str(self.action.pose)].to_ros(values)
         except ValueError as error:
-            raise InputError(f"The action '{self.name}' holds no valid rotation: {error}.") from error
+            raise InputError(f"The action '{self.name}' holds no valid rotation. {error}") from error
 
 
 def action_groups(robot: Robot, embodiment: Embodiment) -> tuple[Group, ...]:

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from tt_policy_nodes.control.poses import POSE_FORMATS
 from tt_policy_nodes.errors import choices, in_known_case
+from tt_policy_nodes.rotations import POSE_FORMATS
 
 VERSION = 1
 TWIST_COLUMNS = ("linear_x", "linear_y", "linear_z", "angular_x", "angular_y", "angular_z")

@@ -16,7 +16,7 @@ import numpy as np
 from tt_policy_nodes.control.curve import SECOND, Curve, cubic
 from tt_policy_nodes.control.groups import Group
 from tt_policy_nodes.control.limits import Limits
-from tt_policy_nodes.control.poses import aligned, turn_towards, unit
+from tt_policy_nodes.rotations import aligned, turn_towards, unit
 
 _SHORTEST_EASE = 0.5  # seconds
 _METRES_PER_RADIAN = 0.25  # how a pose's travel counts against the ease-in speed

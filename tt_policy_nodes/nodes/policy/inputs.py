@@ -11,7 +11,6 @@ import numpy as np
 
 from tt_policy_nodes.control.frames import Frames
 from tt_policy_nodes.control.groups import Group
-from tt_policy_nodes.control.poses import POSE_FORMATS
 from tt_policy_nodes.control.robot import Input, Robot, State
 from tt_policy_nodes.errors import ConfigError, InputError
 from tt_policy_nodes.messages.codec import SECOND, Message
@@ -30,6 +29,7 @@ from tt_policy_nodes.nodes.policy.sources import (
     checked_pose,
 )
 from tt_policy_nodes.nodes.policy.topics import Reader, Topic
+from tt_policy_nodes.rotations import POSE_FORMATS
 
 if TYPE_CHECKING:
     from tt_policy_nodes.policy.embodiment import Embodiment
