@@ -105,12 +105,20 @@ def test_a_hub_name_is_downloaded_at_its_tag(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"major_version": 3}, "v4.0 or v5.0"),
-        ({"diffusion_model_type": "score"}, "only 'x_start'"),
+        ({"major_version": 3}, "major_version is 3, .* should be 4 or 5"),
+        ({"diffusion_model_type": "score"}, "diffusion_model_type is 'score', .* should be 'x_start'"),
         ({"use_velocity_representation": True}, "use_velocity_representation"),
         ({"agent_num": 32}, "predicted_neighbor_num"),
         ({"num_heads": 7}, "multiple of num_heads"),
-        ({"lane_num": 1e9}, "lane_num must be a whole number"),
+        ({"lane_num": 1e9}, "lane_num is 1000000000, .* less than or equal to 4096"),
+        ({"num_heads": True}, "num_heads is True, .* integer"),
+        ({"lane_len": 20.5}, "lane_len is 20.5, .* integer"),
+        ({"time_len": 21}, "time_len is 21, .* should be 31"),
+        ({"use_ego_history": 2}, "use_ego_history is 2, .* boolean"),
+        ({"state_normalizer": {"mean": [0, 0, 1e39, 0], "std": [1] * 4}}, r"state_normalizer.mean.0.2 is 1e\+39"),
+        ({"state_normalizer": {"mean": [0] * 4, "std": [1, np.nan, 1, 1]}}, "state_normalizer.std.0.1 is nan"),
+        ({"state_normalizer": {"mean": [[0] * 4] * 2, "std": [[1] * 4] * 2}}, r"a mean of \[2, 4\]"),
+        ({"state_normalizer": {"mean": [0] * 8, "std": [1] * 8}}, "state_normalizer.mean.0 is .* at most 4 items"),
         ({"state_normalizer": {"mean": [0] * 4, "std": [1, 1, 0, 1]}}, "std above zero"),
         ({"observation_normalizer": {}}, "observation_normalizer.ego_agent_past"),
     ],
@@ -118,6 +126,11 @@ def test_a_hub_name_is_downloaded_at_its_tag(tmp_path, monkeypatch):
 def test_other_networks_are_refused(changes, message):
     with pytest.raises(CheckpointError, match=message):
         parse_config(small_arguments(**changes))
+
+
+def test_whole_numbers_may_be_written_as_floats_and_flags_as_numbers():
+    config = parse_config(small_arguments(major_version=4.0, time_len=31.0, lane_num=7.0, use_ego_history=0))
+    assert repr((config.major_version, config.time_len, config.lane_num, config.use_ego_history)) == "(4, 31, 7, False)"
 
 
 JSON = st.recursive(
