@@ -51,6 +51,12 @@ def test_a_cut_off_bag_is_read_as_far_as_it_goes(tmp_path, form, count, size):
     assert "cut off" in damage[0]
 
 
+def test_a_cut_that_takes_sqlites_tree_leaves_the_messages_before_it(tmp_path):
+    """From about 2 MB on the tree has inner pages, and SQL finds no row at all in a file that ends before them."""
+    numbers, _ = read(cut(write_bag(tmp_path / "bag", numbered(range(3000), 900), "SQLITE3"), 0.5), 900)
+    assert numbers == list(range(len(numbers))) and len(numbers) > 1400
+
+
 def test_split_files_are_read_in_the_order_of_their_numbers_and_a_missing_one_is_damage(tmp_path):
     bag = tmp_path / "bag"
     bag.mkdir()
