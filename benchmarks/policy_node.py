@@ -26,8 +26,8 @@ import yaml
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "test"))
 
-from support.loopback import keep_on_loopback
 from support.untrained import write_groot
+from tt_policy_nodes.demo.loopback import keep_on_loopback
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.messages.codec import SECOND, encode, header, make, type_of
 from tt_policy_nodes.messages.endpoints import Qos

@@ -18,9 +18,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "test"))
 
 from support import plant
 from support.host import values_of
-from support.loopback import keep_on_loopback
 from support.ros import running_ros
 from support.user_files import write_files
+from tt_policy_nodes.demo.loopback import keep_on_loopback
 from tt_policy_nodes.demo.world import MODELS
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import Message

@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from support.loopback import keep_on_loopback
 from support.paths import NO_SHARED
+from tt_policy_nodes.demo.loopback import keep_on_loopback
 
 MAY_SKIP_IN_CI = ("simulator", "card", "gpu", "full_size", "ros2_launch")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import re
@@ -12,12 +13,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from ruamel.yaml import YAML, YAMLError
 
 from tt_policy_nodes.errors import CheckpointError, ConfigError, PolicyNodesError
 
 M = TypeVar("M", bound=BaseModel)
 
 _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
+_DEEPEST_YAML = 32  # levels; the scanner takes seconds to reach Python's own limit
 
 
 def model_folder(source: str | os.PathLike[str], patterns: Sequence[str], revision: str | None = None) -> Path:
@@ -61,6 +64,40 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise CheckpointError(f"{path} must hold a JSON object, not a {type(content).__name__}.")
     return content
+
+
+@contextmanager
+def yaml_reader(text: str | bytes, origin: object, error: type[PolicyNodesError] = ConfigError) -> Iterator[YAML]:
+    """A safe parser for `text`, whose complaints become `error`. It takes YAML 1.2, and no key twice."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = _DEEPEST_YAML
+    try:
+        yield yaml
+    except (YAMLError, ValueError, TypeError, AssertionError) as cause:
+        problem = " ".join(str(getattr(cause, "problem", None) or cause).split())[:200]
+        if "max_depth" in str(cause):
+            problem = f"it is nested deeper than {_DEEPEST_YAML} levels"
+        if "\\t" in problem:
+            problem += " (indent with spaces)"
+        if "#x00" in problem and "utf-8" in problem:
+            problem += " (save the file as UTF-8)"
+        line = f"line {mark.line + 1}: " if (mark := getattr(cause, "problem_mark", None)) else ""
+        has_no_break = isinstance(text, bytes) and "\u00a0".encode() in text
+        hint = " It has no-break spaces: replace them with plain ones." if has_no_break else ""
+        raise error(f"{origin} is not valid YAML: {line}{problem}.{hint}") from cause
+
+
+def parse_yaml(text: str | bytes, origin: object, error: type[PolicyNodesError] = ConfigError) -> Any:
+    with yaml_reader(text, origin, error) as yaml:
+        return yaml.load(text)
+
+
+def write_yaml(path: Path, content: object) -> None:
+    """In YAML 1.2, which does not quote `on` or `yes`. ROS would read those as true."""
+    yaml, text = YAML(pure=True), io.StringIO()
+    yaml.width = 10_000  # a long path stays on its line
+    yaml.dump(content, text)
+    write_text(path, text.getvalue())
 
 
 def validated(model: type[M], content: object, origin: object, error: type[PolicyNodesError] = CheckpointError) -> M:

@@ -188,6 +188,25 @@ def test_coordinates_that_would_be_misplaced_are_refused(tmp_path, read_text):
         read_osm(tmp_path / "map.osm")
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"{vertical_datum: WGS84, projector_type: Local}", "needs the Local projection"),
+        (b'"projector_type" : Local', "needs the Local projection"),
+        ("projector_type: Local".encode("utf-16"), "needs the Local projection"),
+        (b"projector_type: MGRS\nprojector_type: Local", 'line 2: found duplicate key "projector_type"'),
+        (b"projector_type:Local", "must hold keys and values"),
+    ],
+)
+def test_another_projection_is_noticed_in_any_form_of_yaml(tmp_path, text, message):
+    (tmp_path / "map.osm").write_text(nodes((35.9, 139.93, "")))
+    (tmp_path / "map_projector_info.yaml").write_bytes(b"\xef\xbb\xbfprojector_type: 'MGRS' # Local\r\n")
+    assert read_osm(tmp_path / "map.osm").lines
+    (tmp_path / "map_projector_info.yaml").write_bytes(text)
+    with pytest.raises(InputError, match=message):
+        read_osm(tmp_path / "map.osm")
+
+
 def test_a_map_beyond_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "map.osm").open("wb") as file:
         file.truncate(2**29 + 1)

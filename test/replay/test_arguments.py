@@ -36,6 +36,11 @@ def test_later_files_win_and_only_nodes_with_a_section_run(file):
     assert (setup.name, setup.namespace, setup.values) == ("groot_policy", "/left", {"a": 1, "b": 2})
 
 
+def test_a_key_may_come_again_as_rcl_lets_it(file):
+    (setup,) = node_setups([file("groot_policy:\n  ros__parameters:\n    a: 1\n    b: off\n    a: 2\n")])
+    assert setup.values == {"a": 2, "b": False}
+
+
 def test_rules_are_scoped_to_their_node(file):
     rules = ["--ros-args", "-r", "groot_policy:__node:=arm", "-r", "arm:~/a:=/b", "-r", "c:=d", "-p", "arm:x:=2"]
     policy, planner = node_setups([file("/**: {ros__parameters: {x: 1}}")], rules, ["policy", "diffusion_planner_node"])
@@ -51,6 +56,8 @@ def test_rules_are_scoped_to_their_node(file):
         ("groot_policy: {ros_parameters: {x: 1}}", [], "two underscores"),
         ("", [], "no ROS parameter file"),
         ("a: [", [], "not valid YAML"),
+        ("a: 1\n\tb: 2", [], "line 2: .*indent with spaces"),
+        ("a: " + "[" * 40 + "]" * 40, [], "nested deeper than 32 levels"),
         ("a: &x [1]\nb: *x", [], "alias"),
         ("groot_policy: {ros__parameters: {x: 1}}", ["-r", "a=b"], "NAME:=VALUE"),
         ("groot_policy: {ros__parameters: {x: 1}}", ["--enclave", "a"], "does not take '--enclave'"),

@@ -12,7 +12,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import yaml
 from backports import zstd
 from rosbags.typesys import Stores, TypesysError, get_types_from_idl, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
@@ -21,6 +20,7 @@ from tt_policy_nodes.bags.mcap_file import McapFile
 from tt_policy_nodes.bags.sqlite_file import SqliteFile
 from tt_policy_nodes.bags.storage import Topic
 from tt_policy_nodes.errors import InputError, PolicyNodesError
+from tt_policy_nodes.files import parse_yaml
 from tt_policy_nodes.messages.codec import Encoded, decode
 from tt_policy_nodes.messages.definitions import typestore
 
@@ -80,8 +80,8 @@ class Bag:
         """What the bag's writer noted in its metadata. An MCAP file has a copy, so it may be moved alone."""
         readers = [file.metadata for _, file in self._files if isinstance(file, McapFile)]
         for read in [(self.path / "metadata.yaml").read_bytes, *readers]:
-            with suppress(OSError, yaml.YAMLError, AttributeError, KeyError, TypeError):
-                content = yaml.safe_load(read())
+            with suppress(OSError, InputError, AttributeError, KeyError, TypeError):
+                content = parse_yaml(read(), self.path, InputError)
                 entries = content.get("rosbag2_bagfile_information", content)["custom_data"]
                 return {str(key): str(value) for key, value in entries.items()}
         return {}
@@ -122,9 +122,9 @@ class Bag:
         if not metadata.is_file():
             return []
         try:
-            paths = yaml.safe_load(metadata.read_bytes())["rosbag2_bagfile_information"]["relative_file_paths"]
-            return [Path(path).name.removesuffix(".zstd") for path in paths]
-        except (OSError, yaml.YAMLError, KeyError, TypeError):
+            content = parse_yaml(metadata.read_bytes(), metadata, InputError)["rosbag2_bagfile_information"]
+            return [Path(path).name.removesuffix(".zstd") for path in content["relative_file_paths"]]
+        except (OSError, InputError, KeyError, TypeError):
             log.warning("%s cannot be read, so every bag file in its folder is used.", metadata)
             return []
 

@@ -23,7 +23,7 @@ SHARED_MEMORY = Path("/dev/shm")
 
 _PYTHONS = ((3, 10), (3, 11), (3, 12))
 _MODULES = (
-    "numpy", "torch", "scipy", "cv2", "PIL", "pydantic", "ruamel.yaml", "yaml", "rosbags", "safetensors", "tokenizers",
+    "numpy", "torch", "scipy", "cv2", "PIL", "pydantic", "ruamel.yaml", "rosbags", "safetensors", "tokenizers",
     "huggingface_hub", "defusedxml", "pytransform3d", "onnx", "pyproj", "matplotlib", "tqdm", "threadpoolctl",
 )  # fmt: skip
 _SEGMENTS = 4 * 32 * 2**20  # config/fastdds.xml's, for the node and three cameras

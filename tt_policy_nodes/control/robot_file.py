@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML, YAMLError
 
 from tt_policy_nodes.control.robot import VERSION, Robot
 from tt_policy_nodes.errors import ConfigError
-from tt_policy_nodes.files import read_at_most
+from tt_policy_nodes.files import parse_yaml, read_at_most
 
 MAX_KIBIBYTES = 256
 
@@ -22,13 +21,7 @@ def load_robot(file: str | os.PathLike[str]) -> Robot:
     if not str(file):
         raise ConfigError("No robot file is named. Set 'robot' to its path; `tt-policy init` writes one to fill in.")
     path = Path(file).expanduser()
-    data = read_at_most(path, "robot file", MAX_KIBIBYTES)
-    try:
-        content = YAML(typ="safe", pure=True).load(data)  # YAML 1.2: a joint may be called `no`, and 1e-3 is a number
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
-        hint = " It has no-break spaces: replace them with plain ones." if "\u00a0".encode() in data else ""
-        raise ConfigError(f"{path} is not valid YAML: {_yaml_problem(error)}.{hint}") from error
-    return parse_robot(content, str(path))
+    return parse_robot(parse_yaml(read_at_most(path, "robot file", MAX_KIBIBYTES), path), str(path))
 
 
 def parse_robot(content: Any, origin: str = "The robot file") -> Robot:
@@ -63,13 +56,3 @@ def _explain(problem: Mapping[str, Any]) -> str:
     if problem["type"] in ("model_type", "dict_type"):
         return f"{place} must hold keys and values, not {given}."
     return f"{place} is {given}. {problem['msg'].replace('Input', 'It', 1)}."
-
-
-def _yaml_problem(error: Exception) -> str:
-    problem = " ".join(str(getattr(error, "problem", None) or error).split())[:200]
-    if "\\t" in problem:
-        problem += " (indent with spaces)"
-    if "#x00" in problem and "utf-8" in problem:
-        problem += " (save the file as UTF-8)"
-    mark = getattr(error, "problem_mark", None)
-    return f"line {mark.line + 1}: {problem}" if mark else problem

@@ -7,7 +7,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-import yaml
 
 from tt_policy_nodes.demo import arm_body as body
 from tt_policy_nodes.demo.arm_body import FPS, JOINTS, SERVO_RATE
@@ -15,6 +14,7 @@ from tt_policy_nodes.demo.arm_controller import TrajectoryController
 from tt_policy_nodes.demo.arm_render import CAMERA_SIZE, TABLE, TABLE_COLOUR, front_view, overview, wrist_view
 from tt_policy_nodes.demo.world import MODELS, Outcome, World
 from tt_policy_nodes.errors import ConfigError, InputError
+from tt_policy_nodes.files import write_yaml
 from tt_policy_nodes.messages.codec import SECOND, Message, header, make, message_class
 from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.messages.images import COMPRESSED_IMAGE
@@ -64,7 +64,7 @@ class ArmWorld(World):
     @classmethod
     def prepare(cls, folder: Path, model: str) -> dict[str, Any]:
         path, checkpoint = folder / "robot.yaml", open_checkpoint(model)
-        path.write_text(yaml.safe_dump(_robot_file(checkpoint), sort_keys=False))
+        write_yaml(path, _robot_file(checkpoint))
         return {"checkpoint": str(checkpoint.folder.resolve()), "robot": str(path), "autostart": True}
 
     def is_waiting(self) -> bool:

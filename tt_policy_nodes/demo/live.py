@@ -11,13 +11,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-import yaml
-
 from tt_policy_nodes.bags.writer import BagWriter
 from tt_policy_nodes.demo.bridge import Bridge
 from tt_policy_nodes.demo.film import Film
+from tt_policy_nodes.demo.loopback import keep_on_loopback
 from tt_policy_nodes.demo.world import NAMESPACE, World
 from tt_policy_nodes.errors import PolicyNodesError
+from tt_policy_nodes.files import write_yaml
 from tt_policy_nodes.messages.codec import SECOND, Message
 from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.assembly import node_class
@@ -96,7 +96,7 @@ def _write_parameters(folder: Path, models: Mapping[type[World], str], backend: 
         for kind, model in models.items()
     }
     path = folder / "parameters.yaml"
-    path.write_text(yaml.safe_dump(sections, sort_keys=False, allow_unicode=True, width=10_000), encoding="utf-8")
+    write_yaml(path, sections)
     return path
 
 
@@ -105,16 +105,8 @@ def _keep_on_loopback(folder: Path, domain: int | None) -> int:
     if domain is None:
         domain = 20 + os.getpid() % 38
         domain += os.environ.get("ROS_DOMAIN_ID") == str(domain)
-    for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER", "FASTRTPS_DEFAULT_PROFILES_FILE", "CYCLONEDDS_URI"):
-        os.environ.pop(name, None)
-    os.environ.update(
-        ROS_DOMAIN_ID=str(domain),
-        ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST",
-        ROS_HOME=str(folder),
-        ROS_LOG_DIR=str(folder / "log"),
-    )
-    if os.environ.get("ROS_DISTRO") == "humble":
-        os.environ["ROS_LOCALHOST_ONLY"] = "1"
+    keep_on_loopback()
+    os.environ.update(ROS_DOMAIN_ID=str(domain), ROS_HOME=str(folder), ROS_LOG_DIR=str(folder / "log"))
     return domain
 
 

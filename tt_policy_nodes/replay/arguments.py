@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import AliasToken, MappingNode, ScalarNode, SequenceNode
 
 from tt_policy_nodes.errors import ConfigError, choices
-from tt_policy_nodes.files import read_at_most
+from tt_policy_nodes.files import read_at_most, yaml_reader
 from tt_policy_nodes.nodes.assembly import KINDS, node_class
 from tt_policy_nodes.nodes.host import Node
 from tt_policy_nodes.nodes.names import checked_name
@@ -122,16 +122,18 @@ def _read_file(path: Path) -> list[Section]:
 
 
 def _document(text: str | bytes, origin: str) -> Any:
-    try:
-        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
-            raise ConfigError(f"{origin} uses a YAML alias, which ROS does not support.")
-        return yaml.compose(text, yaml.SafeLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise ConfigError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from error
+    """YAML's nodes, not values: rcl has rules of its own for what is true or a number, and lets a key come again."""
+    with yaml_reader(text, origin) as yaml:
+        yaml.version = (1, 1)
+        document = yaml.compose(text)
+        has_alias = any(isinstance(token, AliasToken) for token in yaml.scan(text))
+    if has_alias:
+        raise ConfigError(f"{origin} uses a YAML alias, which ROS does not support.")
+    return document
 
 
 def _leaves(node: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    if isinstance(node, yaml.MappingNode):
+    if isinstance(node, MappingNode):
         for key, value in node.value:
             yield from _leaves(value, (*keys, str(key.value)))
     else:
@@ -141,9 +143,9 @@ def _leaves(node: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...],
 def _value(node: Any, origin: str) -> Any:
     if node is None:
         return ""
-    if isinstance(node, yaml.SequenceNode):
+    if isinstance(node, SequenceNode):
         return [_value(item, origin) for item in node.value]
-    if not isinstance(node, yaml.ScalarNode):
+    if not isinstance(node, ScalarNode):
         raise ConfigError(f"{origin} must be a value or a list. Put text that has a colon in quotes.")
     if node.style is None:  # not quoted
         if node.value in _TRUE + _FALSE:

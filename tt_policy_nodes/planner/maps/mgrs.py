@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 import numpy as np
 
 from tt_policy_nodes.errors import InputError
+from tt_policy_nodes.files import parse_yaml
 
 _MGRS_SQUARE = 100_000.0  # m
 
 
 def require_mgrs(projector_info: Path) -> None:
-    text = projector_info.read_text(errors="replace") if projector_info.is_file() else ""
-    named = re.search(r"""^\W*?projector_type:\s*["']?(\w+)""", re.sub(r"#.*", "", text), re.MULTILINE)
-    if named and named[1] != "MGRS":
+    if not projector_info.is_file():
+        return
+    content = parse_yaml(projector_info.read_bytes(), projector_info.name, InputError) or {}
+    if not isinstance(content, dict):
+        raise InputError(f"{projector_info.name} must hold keys and values, such as `projector_type: MGRS`")
+    if (named := content.get("projector_type", "MGRS")) != "MGRS":
         raise InputError(
-            f"it needs the {named[1]} projection, as {projector_info.name} says, and a file is only read in local "
+            f"it needs the {named} projection, as {projector_info.name} says, and a file is only read in local "
             "coordinates or MGRS. Take the map from Autoware's map loader instead"
         )
 

@@ -39,7 +39,7 @@ def read_osm(path: str | os.PathLike[str]) -> LaneletMap:
     except expat.ExpatError as error:
         raise InputError(f"The map {path} is cut off or is not valid XML: {error}.") from None
     except InputError as error:
-        raise InputError(f"The map {path} cannot be used: {error}.") from None
+        raise InputError(f"The map {path} cannot be used: {str(error).rstrip('.')}.") from None
 
 
 class _Document:

@@ -1,0 +1,14 @@
+"""No demo, test or benchmark may reach a robot, whatever the shell is set up for."""
+
+import os
+
+
+def keep_on_loopback() -> None:
+    """Call it before ROS starts. It holds for this process and its children."""
+    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    if os.environ.get("ROS_DISTRO") == "humble":
+        os.environ["ROS_LOCALHOST_ONLY"] = "1"
+    for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER", "CYCLONEDDS_URI"):
+        os.environ.pop(name, None)
+    for name in ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE"):  # a profile may name peers
+        os.environ.pop(name, None)
