@@ -7,7 +7,7 @@ import psutil
 import pytest
 import torch
 
-from support.card import in_own_process
+from support.card import in_own_process, skip_the_weights
 from support.groot import Case, write_full_size, write_tiny
 from support.planner_cases import read_case, write_seeded
 from support.untrained import write_planner
@@ -51,6 +51,8 @@ def test_both_full_size_models_fit_one_card_with_all_buckets(tmp_path, monkeypat
     monkeypatch.chdir(tmp_path / "work")
     of_pytest = listening()
     with DeviceManager("mock") as device:
+        if card != "p150":  # one load goes the whole way from the file
+            skip_the_weights(monkeypatch)
         chunk = policy_workload(device, write_full_size("n17", tmp_path / "groot"), "new_embodiment", (640, 480))
         planner = DiffusionPlanner.load(write_seeded(tmp_path / "planner"), device)
         device.start()
@@ -84,8 +86,9 @@ class Layouts:
 
 @pytest.mark.parametrize(("version", "size"), [("n15", (224, 224)), ("n16", (252, 252)), ("n17", (256, 352))])
 @in_own_process
-def test_each_release_is_accepted_at_full_size_with_one_to_three_cameras(tmp_path, caplog, version, size):
+def test_each_release_is_accepted_at_full_size_with_one_to_three_cameras(tmp_path, monkeypatch, caplog, version, size):
     with DeviceManager("mock") as device:
+        skip_the_weights(monkeypatch)
         layouts = device.load("groot", lambda ops: Layouts(ops, write_full_size(version, tmp_path / version), size))
         device.start()
         for graph in layouts.graphs:
@@ -97,8 +100,9 @@ def test_each_release_is_accepted_at_full_size_with_one_to_three_cameras(tmp_pat
 
 
 @in_own_process
-def test_the_fast_precision_reads_fewer_bytes(tmp_path):
+def test_the_fast_precision_reads_fewer_bytes(tmp_path, monkeypatch):
     with DeviceManager("mock", precision="fast") as device:
+        skip_the_weights(monkeypatch)
         chunk = policy_workload(device, write_full_size("n16", tmp_path), "gr1", (256, 256))
         device.start()
         chunk.run()

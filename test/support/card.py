@@ -26,3 +26,28 @@ def on_simulator(test):
     ):
         test = mark(test)
     return in_own_process(test)
+
+
+def skip_the_weights(monkeypatch):
+    """The mock card keeps no values, so only their room is taken. Reading and converting them is most of a load.
+
+    Call it with the device open, as it imports ttnn.
+    """
+    import torch
+
+    from tt_policy_nodes.backends.card.ops import StockOps
+    from tt_policy_nodes.policy.tensors import TensorFiles
+
+    read = TensorFiles.read
+
+    def zeros(files, name, shape, part=slice(None), widen=True):
+        dtype = read(files, name, shape, slice(1), widen).dtype  # which checks the name and the shape
+        return torch.zeros((), dtype=dtype).expand(shape)[part]
+
+    def allocate(ops, values, dtype):
+        tensor = ops.new_home(values.shape, dtype)
+        ops.weights.add(tensor.tensor_id)
+        return tensor
+
+    monkeypatch.setattr(TensorFiles, "read", zeros)
+    monkeypatch.setattr(StockOps, "upload", allocate)
