@@ -9,7 +9,7 @@ from support.gpu import show_gpu
 from support.host import START
 from support.paths import ROOT, oracle
 from support.policy import joint_state, picture
-from tt_policy_nodes.backends.card import host
+from tt_policy_nodes.backends.card import access
 from tt_policy_nodes.cli import installation
 from tt_policy_nodes.cli.main import main
 from tt_policy_nodes.messages.codec import SECOND
@@ -35,7 +35,7 @@ def machine(tmp_path, monkeypatch):
     """A machine with nothing of Tenstorrent's, which a test can furnish."""
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     for module, names in {
-        host: ("DEVICE_FOLDER", "PCI_FOLDER"),
+        access: ("DEVICE_FOLDER", "PCI_FOLDER"),
         installation: ("HUGE_PAGES", "MOUNTS", "DRIVER_FOLDER", "SYSTEM_SFPI"),
     }.items():
         for name in names:

@@ -11,9 +11,9 @@ from tt_policy_nodes.demo.world import NAMESPACE
 # The real command, on a machine whose cards are the files of a folder.
 WITH_CARDS_IN = """
 import pathlib, sys
-from tt_policy_nodes.backends.card import host
+from tt_policy_nodes.backends.card import access
 from tt_policy_nodes.cli.main import main
-host.DEVICE_FOLDER = host.PCI_FOLDER = pathlib.Path(sys.argv[1])
+access.DEVICE_FOLDER = access.PCI_FOLDER = pathlib.Path(sys.argv[1])
 sys.exit(main(sys.argv[2:]))
 """
 

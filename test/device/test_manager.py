@@ -10,7 +10,7 @@ import pytest
 from support.paths import ROOT
 from support.planner_cases import read_case
 from support.untrained import write_planner
-from tt_policy_nodes.backends.card import host
+from tt_policy_nodes.backends.card import access
 from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.errors import ConfigError, DeviceError
 from tt_policy_nodes.planner import DiffusionPlanner
@@ -23,7 +23,7 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     for name in ("DEVICE_FOLDER", "PCI_FOLDER", "LOCK_FOLDER"):
         (tmp_path / name).mkdir()
-        monkeypatch.setattr(host, name, tmp_path / name)
+        monkeypatch.setattr(access, name, tmp_path / name)
 
 
 @pytest.fixture(scope="module")
@@ -45,14 +45,14 @@ def test_ttnn_without_a_card_points_to_torch(machine):
 
 
 def test_a_card_without_its_driver_is_an_error_and_no_reason_for_torch(machine):
-    (host.PCI_FOLDER / "0000:01:00.0").mkdir()
-    (host.PCI_FOLDER / "0000:01:00.0/vendor").write_text("0x1e52\n")
+    (access.PCI_FOLDER / "0000:01:00.0").mkdir()
+    (access.PCI_FOLDER / "0000:01:00.0/vendor").write_text("0x1e52\n")
     with pytest.raises(DeviceError, match="tt-kmd"):
         DeviceManager("auto")
 
 
 def test_a_card_that_is_held_points_to_the_combined_launch(machine):
-    with (host.DEVICE_FOLDER / "0").open("w") as card:
+    with (access.DEVICE_FOLDER / "0").open("w") as card:
         fcntl.flock(card, fcntl.LOCK_EX)
         with pytest.raises(DeviceError, match=r"Another process holds card 0.*both\.launch\.py"):
             DeviceManager("auto")
@@ -62,8 +62,8 @@ def test_a_card_that_is_held_points_to_the_combined_launch(machine):
 
 
 def test_a_card_that_another_program_holds_is_seen_by_the_drivers_mutex(machine):
-    (host.DEVICE_FOLDER / "0").touch()
-    (host.LOCK_FOLDER / "TT_UMD_LOCK.CHIP_IN_USE_0_PCIe").write_bytes(
+    (access.DEVICE_FOLDER / "0").touch()
+    (access.LOCK_FOLDER / "TT_UMD_LOCK.CHIP_IN_USE_0_PCIe").write_bytes(
         (1 << 31 | 1).to_bytes(4, sys.byteorder) + bytes(52)
     )
     with pytest.raises(DeviceError, match=r"Another process holds card 0 \(its thread 1\)"):

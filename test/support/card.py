@@ -45,7 +45,7 @@ def skip_the_weights(monkeypatch):
         return torch.zeros((), dtype=dtype).expand(shape)[part]
 
     def allocate(ops, values, dtype):
-        tensor = ops.new_home(values.shape, dtype)
+        tensor = ops.allocate_persistent(values.shape, dtype)
         ops.weights.add(tensor.tensor_id)
         return tensor
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING
 
-from tt_policy_nodes.backends.card import host
+from tt_policy_nodes.backends.card import access
 from tt_policy_nodes.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 def has_card() -> bool:
     """Also one that is busy, broken or without its driver: that is an error, and no reason to run elsewhere."""
-    return bool(host.card_ids()) or host.card_on_bus()
+    return bool(access.card_ids()) or access.card_on_bus()
 
 
 def resolve_backend(name: str, device_id: int = 0, precision: str = "accurate") -> str:
@@ -50,7 +50,7 @@ def open_backend(name: str, device_id: int, fast: bool, threads: int | None, flo
     if float32:
         raise ConfigError(f"A card cannot compute in float32. Use backend:=cuda or torch in place of {name}.")
 
-    claim = host.claim(device_id, mock=name == "mock")
+    claim = access.claim(device_id, mock=name == "mock")
     try:
         from tt_policy_nodes.backends.card.backend import CardBackend
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from importlib import metadata, util
 from pathlib import Path
 
-from tt_policy_nodes.backends.card import host
+from tt_policy_nodes.backends.card import access
 from tt_policy_nodes.backends.choice import has_card
 from tt_policy_nodes.control.findings import Finding
 
@@ -94,7 +94,7 @@ def check_card(backend: str, device_id: int, precision: str = "accurate") -> Ite
             yield Finding("ok", "There is no Tenstorrent card. --backend ttnn checks for one.")
         yield from _gpu(device_id, precision, is_needed=False)
     else:
-        yield from (_driver(host.card_ids(), device_id), _huge_pages(device_id), *_ttnn())
+        yield from (_driver(access.card_ids(), device_id), _huge_pages(device_id), *_ttnn())
 
 
 def _gpu(device_id: int, precision: str, is_needed: bool) -> Iterator[Finding]:
@@ -122,8 +122,8 @@ def _can_build_modules() -> bool:
 
 
 def _driver(cards: list[int], device_id: int) -> Finding:
-    node = host.DEVICE_FOLDER / str(device_id)
-    if not cards and host.card_on_bus():
+    node = access.DEVICE_FOLDER / str(device_id)
+    if not cards and access.card_on_bus():
         return Finding("error", "A card is plugged in, but its driver is missing. Install tt-kmd, and load it.")
     if device_id not in cards:
         found = f"Found: {', '.join(map(str, cards))}." if cards else "Is it plugged in, with the driver tt-kmd loaded?"

@@ -1,1 +1,1 @@
-"""The ttnn back end. `host` and `mock` prepare the process; the other modules import ttnn."""
+"""The ttnn back end. `access` and `mock` prepare the process; the other modules import ttnn."""

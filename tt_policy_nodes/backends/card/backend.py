@@ -11,8 +11,8 @@ import torch
 import ttnn
 
 from tt_policy_nodes.backends.capturing import CapturingBackend, InputBuffer
+from tt_policy_nodes.backends.card.access import Claim
 from tt_policy_nodes.backends.card.fused import CHECKED_WITH, FusedOps
-from tt_policy_nodes.backends.card.host import Claim
 from tt_policy_nodes.backends.card.inputs import input_buffer, pack_buffer, pixel_buffer
 from tt_policy_nodes.backends.card.ops import StockOps
 from tt_policy_nodes.backends.card.recording import check_capture, count_costs, recording
@@ -59,7 +59,7 @@ class CardBackend(CapturingBackend):
         super().release()
         self._buffers.clear()
         self._costs.clear()
-        self.ops.homes.clear()
+        self.ops.persistent.clear()
 
     def costs(self, stages: Sequence[Stage]) -> dict[str, dict[str, int]]:
         return {stage.name: dict(self._costs[stage]) for stage in stages if stage in self._costs}
@@ -130,15 +130,16 @@ class CardBackend(CapturingBackend):
         self.ops.use_l1 = buffers.use_l1
         for name, result in stage.run(buffers.values).items():
             if name not in buffers.values:
-                homes = tuple(self._home_for(x) for x in _parts(result))
-                buffers.values[name] = homes if isinstance(result, tuple) else homes[0]
-            for x, home in zip(_parts(result), _parts(buffers.values[name]), strict=True):
-                if x is not home:
-                    ttnn.copy(x, home)
+                kept = tuple(self._persistent_for(x) for x in _parts(result))
+                buffers.values[name] = kept if isinstance(result, tuple) else kept[0]
+            for x, buffer in zip(_parts(result), _parts(buffers.values[name]), strict=True):
+                if x is not buffer:
+                    ttnn.copy(x, buffer)
 
-    def _home_for(self, x: ttnn.Tensor) -> ttnn.Tensor:
-        """`x` itself, if the operation that made it wrote it to a home."""
-        return x if any(x is home for home in self.ops.homes.values()) else self.ops.new_home(x.shape, x.dtype)
+    def _persistent_for(self, x: ttnn.Tensor) -> ttnn.Tensor:
+        """`x` itself, if the operation that made it wrote it to a persistent buffer."""
+        in_place = any(x is buffer for buffer in self.ops.persistent.values())
+        return x if in_place else self.ops.allocate_persistent(x.shape, x.dtype)
 
 
 def _as_float32(on_host: ttnn.Tensor) -> torch.Tensor:

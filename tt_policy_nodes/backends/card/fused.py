@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import ttnn
 
-from tt_policy_nodes.backends.card.numerics import CUT_LOSS, TILE
-from tt_policy_nodes.backends.card.ops import Product, SplitOperand, StockOps, tiles
+from tt_policy_nodes.backends.card.numerics import PRODUCT_GAIN, TILE, TRUNCATION_BIAS, tiles
+from tt_policy_nodes.backends.card.ops import Product, SplitOperand, StockOps
 from tt_policy_nodes.backends.card.programs import Buffer, launch
 from tt_policy_nodes.backends.ops import GREY, Heads, Linear, Norm, PatchGrid, Precision
 
@@ -18,7 +18,13 @@ _WIDEST_NORM = 32  # tiles; a wider row and its gains would not fit in L1
 _LONGEST_HALF_ATTENTION = 3  # rows of tiles; beyond it ttnn's own kernel is worth splitting and joining the heads
 
 
+def _same_shape(terms: Sequence[ttnn.Tensor]) -> bool:
+    return all(term.shape == terms[0].shape for term in terms)
+
+
 class FusedOps(StockOps):
+    """What a kernel does not cover, such as grouped heads or an RMS norm, takes the stock operations."""
+
     def patches(self, pixels: ttnn.Tensor, grid: PatchGrid) -> ttnn.Tensor:
         shape = grid.images * grid.rows, 3 * grid.patch**2
         sizes = {"DOWN": grid.down, "ACROSS": grid.across, "PATCH": grid.patch, "MERGE": grid.merge, "ROWS": grid.rows}
@@ -29,7 +35,7 @@ class FusedOps(StockOps):
         return self._sum([(x, None)], split=True)
 
     def total(self, terms: Sequence[ttnn.Tensor], gate: ttnn.Tensor | None = None) -> ttnn.Tensor:
-        if len(terms) != _MOST_TERMS:
+        if len(terms) != _MOST_TERMS or not _same_shape(terms):
             return super().total(terms, gate)
         return self._sum(list(zip(terms, (None, None, gate), strict=True)))
 
@@ -50,15 +56,17 @@ class FusedOps(StockOps):
 
     @staticmethod
     def _fuses(x: ttnn.Tensor, norm: Norm) -> bool:
-        return norm.precision.wide and tiles(x.shape[-1]) <= _WIDEST_NORM
+        is_layer_norm = not norm.rms and norm.gain is not None and norm.bias is not None
+        return is_layer_norm and norm.precision.wide and len(x.shape) == 2 and tiles(x.shape[1]) <= _WIDEST_NORM
 
     def add_norm(
         self, terms: Sequence[ttnn.Tensor], gate: ttnn.Tensor | None, norm: Norm
     ) -> tuple[list[ttnn.Tensor], ttnn.Tensor | SplitOperand]:
-        if len(terms) > 2 or not self._fuses(terms[0], norm):
+        if len(terms) > 2 or not _same_shape(terms) or not self._fuses(terms[0], norm):
             return super().add_norm(terms, gate, norm)
         total, (rows, width) = terms[0], terms[0].shape
         columns = tiles(width)
+        # Few rows are each split over several cores, into the most equal parts that the grid has cores for.
         parts = max(n for n in range(1, columns + 1) if columns % n == 0 and (n == 1 or tiles(rows) * n <= self.cores))
         buffers = {
             "X": Buffer(total, columns),
@@ -96,20 +104,22 @@ class FusedOps(StockOps):
         return super().attention(qkv, heads, batch, mask, rotation, head_norms)
 
     def keys(self, kv: ttnn.Tensor, heads: Heads) -> tuple[ttnn.Tensor, ...]:
-        return (kv,)
+        return (kv,) if heads.count == heads.kv_count else super().keys(kv, heads)
 
     def lasting_keys(self, context: ttnn.Tensor, layer: Linear, heads: Heads) -> tuple[ttnn.Tensor, ...]:
-        if layer.precision is Precision.SPLIT:
+        if layer.precision is Precision.SPLIT or heads.count != heads.kv_count:
             return super().lasting_keys(context, layer, heads)
         rows, dtype = context.shape[0], self.dtype(layer.precision)
-        if (key := (layer.weight.tensor_id, rows)) not in self.homes:
-            self.homes[key] = self.new_home((rows, layer.weight.shape[1]), dtype)
-        self._product(context, layer, self.homes[key])
-        return (self.homes[key],)
+        if (key := (layer.weight.tensor_id, rows)) not in self.persistent:
+            self.persistent[key] = self.allocate_persistent((rows, layer.weight.shape[1]), dtype)
+        self._product(context, layer, self.persistent[key])
+        return (self.persistent[key],)
 
     def cross_attention(
         self, q: ttnn.Tensor, keys: tuple[ttnn.Tensor, ...], heads: Heads, mask: ttnn.Tensor | None
     ) -> ttnn.Tensor | SplitOperand:
+        if heads.count != heads.kv_count:
+            return super().cross_attention(q, keys, heads, mask)
         return self._packed_attention(q, keys[0], heads, 1, mask)
 
     def _packed_attention(
@@ -136,8 +146,8 @@ class FusedOps(StockOps):
             "KV_WIDTH": tiles(kv.shape[1]),
             "K_START": tiles(kv.shape[1] - 2 * width),
             "MASK_IS_ROW": mask is not None and mask.shape[0] == 1,
-            "SCORE_GAIN": 1 + 3 * CUT_LOSS,  # a right operand keeps one bit less than a left one
-            "VALUE_GAIN": 1 + 2 * CUT_LOSS,
+            "SCORE_GAIN": PRODUCT_GAIN,
+            "VALUE_GAIN": 1 + 2 * TRUNCATION_BIAS,  # what the weights lose cancels in the division by their sum
         }
         split = self.granted(heads.precision) is Precision.SPLIT
         return self._launch("attention", items, buffers, constants, (rows, width), q.dtype, split)
@@ -154,10 +164,8 @@ class FusedOps(StockOps):
     ) -> ttnn.Tensor | SplitOperand:
         """Run a kernel whose result has this shape and type, or is the split operand of such a one."""
         rows, width = shape
-        result = (
-            self._empty(rows, 3 * self.aligned(width) + TILE, ttnn.bfloat16)
-            if split
-            else self._empty(rows, width, dtype)
+        result = self._empty(
+            rows, 3 * self.aligned(width) + TILE if split else width, ttnn.bfloat16 if split else dtype
         )
         outputs = {"OUT": Buffer(result)}
         if split:

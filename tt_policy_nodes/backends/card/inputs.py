@@ -9,8 +9,8 @@ import torch
 import ttnn
 
 from tt_policy_nodes.backends.capturing import InputBuffer
-from tt_policy_nodes.backends.card.numerics import TILE
-from tt_policy_nodes.backends.card.ops import StockOps, tiles
+from tt_policy_nodes.backends.card.numerics import TILE, tiles
+from tt_policy_nodes.backends.card.ops import StockOps
 from tt_policy_nodes.backends.card.tiling import PackTiles
 from tt_policy_nodes.backends.card.weight_cache import tiled
 from tt_policy_nodes.backends.graph import Input, Pack, Pixels

@@ -10,7 +10,7 @@ from typing import Literal
 BUFFER_BUDGET = 700 << 10  # bytes of each core's L1 for a matmul's own buffers; the rest holds activations
 _WIDE_TILE = 4096  # bytes; sums are kept in float32
 _REGISTERS = 4  # float32 tiles that a core accumulates at once
-_LONGEST_STEP = 8  # of the inner axis where it divides, so that reading the next step overlaps multiplying
+_LONGEST_STEP = 8  # tiles of the inner axis; short steps let reading the next one overlap multiplying
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class MatmulPlan:
     per_core: tuple[int, int]  # rows and columns of the output
     block: tuple[int, int]  # the part of that which is in L1 at one time
     subblock: tuple[int, int]
-    step: int
+    step: int  # along the inner axis, ttnn's `in0_block_w`
 
 
 def _divisors(number: int) -> list[int]:

@@ -30,7 +30,7 @@ while [ $# -gt 0 ]; do
     shift
 done
 [ -z "$deps" ] || echo "$out: $0" > "$deps"
-exec cp "${0%/*}/empty.elf" "$out"
+printf 'ELF' > "$out"
 """
 
 
@@ -80,8 +80,8 @@ def install(folder: Path, package: Path) -> None:
     tools.mkdir(parents=True)
     for name in ("tt_metal", "ttnn", "runtime/hw"):
         (root / name).symlink_to(package / name)
-    (tools / "empty.elf").write_bytes(_empty_elf())
-    (tools / "riscv-tt-elf-g++").write_text(_STAND_IN_COMPILER)
+    escaped = "".join(f"\\{byte:03o}" for byte in _empty_elf())  # for the shell's own printf, which is quicker than cp
+    (tools / "riscv-tt-elf-g++").write_text(_STAND_IN_COMPILER.replace("ELF", escaped))
     (tools / "riscv-tt-elf-g++").chmod(0o755)
     (folder / "cluster.yaml").write_text(_cluster_descriptor(card))
     os.environ.pop("TT_METAL_SIMULATOR", None)

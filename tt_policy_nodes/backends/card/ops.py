@@ -11,7 +11,7 @@ import torch
 import ttnn
 
 from tt_policy_nodes.backends.card.matmul import plan_matmul
-from tt_policy_nodes.backends.card.numerics import CUT_LOSS, TILE, split_weights, uncut
+from tt_policy_nodes.backends.card.numerics import PRODUCT_GAIN, TILE, compensate_truncation, split_weights, tiles
 from tt_policy_nodes.backends.card.weight_cache import WeightCache, tiled
 from tt_policy_nodes.backends.layers import Affine
 from tt_policy_nodes.backends.ops import (
@@ -63,10 +63,6 @@ class SplitOperand:
     parts: ttnn.Tensor
 
 
-def tiles(size: int) -> int:
-    return -(-size // TILE)
-
-
 def _compute_config(passes: int) -> ttnn.DeviceComputeKernelConfig:
     return ttnn.WormholeComputeKernelConfig(
         math_fidelity=ttnn.MathFidelity[f"HiFi{passes}"],
@@ -87,7 +83,7 @@ class StockOps(Ops):
         self.weights: set[int] = set()  # the ids of the tensors that were uploaded at load
         self.use_l1 = True
         self.products: list[Product] = []  # since the list was last cleared
-        self.homes: dict[tuple[int, int], ttnn.Tensor] = {}  # of lasting products, by their weight's id and rows
+        self.persistent: dict[tuple[int, int], ttnn.Tensor] = {}  # `lasting_keys`, by weight id and rows
         self._cache = WeightCache()
         self._ones: dict[int, ttnn.Tensor] = {}
         # Two passes drop the last bit of a bfloat16 activation, which nearly doubles GR00T's error.
@@ -110,8 +106,8 @@ class StockOps(Ops):
         fits = self.use_l1 and size <= _L1_SHARE * self.cores
         return ttnn.L1_MEMORY_CONFIG if fits else ttnn.DRAM_MEMORY_CONFIG
 
-    def new_home(self, shape: Sequence[int], dtype: ttnn.DataType) -> ttnn.Tensor:
-        """The place of a value that crosses stages. Only the warm-up may ask for one."""
+    def allocate_persistent(self, shape: Sequence[int], dtype: ttnn.DataType) -> ttnn.Tensor:
+        """A buffer for a value that crosses stages. Only the warm-up may ask for one."""
         return ttnn.empty(list(shape), dtype, ttnn.TILE_LAYOUT, self.device, ttnn.DRAM_MEMORY_CONFIG)
 
     def _like(self, x: ttnn.Tensor) -> ttnn.MemoryConfig:
@@ -138,7 +134,7 @@ class StockOps(Ops):
             stack = split_weights(Affine(weight, torch.zeros(len(weight)) if bias is None else bias))
             return Linear(self.upload(stack, ttnn.bfloat16), None, activation, precision)
         if precision is Precision.SINGLE:
-            weight, bias = uncut(weight, bias)
+            weight, bias = compensate_truncation(weight, bias)
         stored = ttnn.bfloat8_b if precision is Precision.COARSE else self.dtype(precision)
         return Linear(self.upload(weight.T, stored), self._row(bias, precision), activation, precision)
 
@@ -176,7 +172,7 @@ class StockOps(Ops):
     def matmul(self, a: ttnn.Tensor, b: ttnn.Tensor) -> ttnn.Tensor:
         return self._product(a, Linear(b, None, None, Precision.SINGLE))
 
-    def _product(self, x: ttnn.Tensor, layer: Linear, home: ttnn.Tensor | None = None) -> ttnn.Tensor:
+    def _product(self, x: ttnn.Tensor, layer: Linear, out: ttnn.Tensor | None = None) -> ttnn.Tensor:
         dtype, (rows, inner), columns = self.dtype(layer.precision), x.shape, layer.weight.shape[1]
         shape = tiles(rows), tiles(inner), tiles(columns)
         plan = plan_matmul(shape, self.grid, (TILE_BYTES[x.dtype], TILE_BYTES[layer.weight.dtype], TILE_BYTES[dtype]))
@@ -205,8 +201,8 @@ class StockOps(Ops):
             dtype=dtype,
             program_config=program,
             compute_kernel_config=self._exact if layer.precision.wide else self._half,
-            memory_config=self.memory((rows, columns), dtype) if home is None else ttnn.DRAM_MEMORY_CONFIG,
-            optional_output_tensor=home,
+            memory_config=self.memory((rows, columns), dtype) if out is None else ttnn.DRAM_MEMORY_CONFIG,
+            optional_output_tensor=out,
         )
 
     def split(self, x: ttnn.Tensor) -> SplitOperand:
@@ -222,11 +218,12 @@ class StockOps(Ops):
     def norm(self, x: ttnn.Tensor, norm: Norm) -> ttnn.Tensor | SplitOperand:
         if not norm.precision.wide:
             return self._half_norm(x, None, norm)
-        # ttnn's own norm cuts its input to 10 bits, which rows with a large common offset cannot afford.
-        centred = ttnn.subtract(x, self._mean(x, -1))
+        # ttnn's own norm truncates its input to 10 bits, which ruins rows with a large common offset.
+        centred = x if norm.rms else ttnn.subtract(x, self._mean(x, -1))
         variance = self._mean(ttnn.multiply(centred, centred), -1)
         y = ttnn.multiply(centred, ttnn.rsqrt(ttnn.add(variance, norm.epsilon)))
-        return ttnn.add(ttnn.multiply(y, norm.gain), norm.bias)
+        y = y if norm.gain is None else ttnn.multiply(y, norm.gain)
+        return y if norm.bias is None else ttnn.add(y, norm.bias)
 
     def add_norm(
         self, terms: Sequence[ttnn.Tensor], gate: ttnn.Tensor | None, norm: Norm
@@ -315,11 +312,13 @@ class StockOps(Ops):
         return ttnn.reshape(joined, (batch * rows, count * size))
 
     def _wide_attention(self, q: ttnn.Tensor, k: ttnn.Tensor, v: ttnn.Tensor, mask: ttnn.Tensor | None) -> ttnn.Tensor:
-        """The softmax is spelled out, because ttnn's own cuts its input to 10 bits."""
+        """The softmax is spelled out, because ttnn's own truncates its input to 10 bits."""
+        if q.shape[1] != k.shape[1]:
+            raise CheckpointError("The card has no float32 attention with grouped heads. Use backend:=cuda or torch.")
 
         def product(a: ttnn.Tensor, b: ttnn.Tensor) -> ttnn.Tensor:
-            cut = ttnn.matmul(a, b, compute_kernel_config=self._exact, memory_config=ttnn.DRAM_MEMORY_CONFIG)
-            return ttnn.multiply(cut, 1 + 3 * CUT_LOSS)  # a right operand keeps one bit less than a left one
+            y = ttnn.matmul(a, b, compute_kernel_config=self._exact, memory_config=ttnn.DRAM_MEMORY_CONFIG)
+            return ttnn.multiply(y, PRODUCT_GAIN)
 
         scores = product(q, ttnn.transpose(k, -1, -2))
         if mask is not None:

@@ -21,7 +21,7 @@ class Buffer:
 
     content: ttnn.Tensor | ttnn.DataType
     tiles: int = 2
-    for_matmul: bool = False  # any other float32 buffer is unpacked whole, straight into the registers
+    for_matmul: bool = False  # other float32 buffers bypass the matrix unit, which would truncate them
 
     @property
     def dtype(self) -> ttnn.DataType:
@@ -41,7 +41,8 @@ def _source(*names: str) -> str:
 
 
 @cache
-def _spread(items: int, grid: tuple[int, int]) -> tuple[ttnn.CoreRangeSet, ttnn.RuntimeArgs]:
+def _split_work(items: int, grid: tuple[int, int]) -> tuple[ttnn.CoreRangeSet, ttnn.RuntimeArgs]:
+    """The cores, and for each its first item and the one after its last."""
     count = min(items, grid[0] * grid[1])
     cores, shares = ttnn.num_cores_to_corerangeset(count, ttnn.CoreCoord(*grid), True), ttnn.RuntimeArgs()
     for index, core in enumerate(ttnn.corerange_to_cores(cores, row_wise=True)):
@@ -56,7 +57,7 @@ def launch(
 
     A program reads its addresses from this description alone, so it is built again for every call.
     """
-    cores, shares = _spread(items, grid)
+    cores, shares = _split_work(items, grid)
     tensors = {name: buffer.content for name, buffer in buffers.items() if isinstance(buffer.content, ttnn.Tensor)}
     macros = {
         name: int(np.float32(value).view(np.uint32) if isinstance(value, float) else value)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tt_policy_nodes.backends.card.numerics import TILE
+from tt_policy_nodes.backends.card.numerics import TILE, tiles
 from tt_policy_nodes.backends.graph import Pack
 
 _FACE = TILE // 2  # in memory a tile is four squares with this edge, one after another
@@ -15,7 +15,7 @@ _FACE = TILE // 2  # in memory a tile is four squares with this edge, one after 
 class PackTiles:
     """A column of `count` tiles that holds each part, row of tiles after row of tiles, from its tile in `starts` on.
 
-    Tiles go round the DRAM banks in turn, and a view must start in the first bank.
+    Tiles are interleaved over the DRAM banks and a view must start in the first, so starts are multiples of `banks`.
     """
 
     def __init__(self, pack: Pack, banks: int) -> None:
@@ -23,13 +23,13 @@ class PackTiles:
         self.starts: dict[str, int] = {}
         for name, (rows, width) in pack.shapes.items():
             self.starts[name] = -(-self.count // banks) * banks
-            self.count = self.starts[name] + -(-rows // TILE) * -(-width // TILE)
+            self.count = self.starts[name] + tiles(rows) * tiles(width)
 
     def writer(self, memory: np.ndarray) -> Callable[[np.ndarray], None]:
         """A function that copies a pack's buffer into this float32 memory."""
         runs, sources, targets = [], [], []
         for name, part in self._pack.parts(np.arange(self._pack.size)).items():
-            (rows, width), across = part.shape, -(-part.shape[1] // TILE)
+            (rows, width), across = part.shape, tiles(part.shape[1])
             if rows % TILE == 0 and (width <= _FACE or width % TILE == 0):
                 # The large parts are like this. Each row of a face moves as one item, which is several times quicker.
                 faces = memory[self.starts[name] * TILE**2 :][: rows * across * TILE]
