@@ -10,6 +10,7 @@ from typing import Literal
 BUFFER_BUDGET = 700 << 10  # bytes of each core's L1 for a matmul's own buffers; the rest holds activations
 _WIDE_TILE = 4096  # bytes; sums are kept in float32
 _REGISTERS = 4  # float32 tiles that a core accumulates at once
+_WIDEST_SHARE = BUFFER_BUDGET // _WIDE_TILE - 6  # columns on one core whose bias leaves room for the smallest block
 _LONGEST_STEP = 8  # tiles of the inner axis; short steps let reading the next one overlap multiplying
 
 
@@ -31,7 +32,7 @@ def _divisors(number: int) -> list[int]:
 def plan_matmul(shape: tuple[int, int, int], grid: tuple[int, int], tile_bytes: tuple[int, int, int]) -> MatmulPlan:
     """`shape` is rows, inner size and columns, `grid` is x and y, and `tile_bytes` are for left, right and output.
 
-    Of the three ways to share operands, the one that leaves each core the fewest output tiles wins.
+    Of the three ways to share operands, the one that leaves each core the fewest output tiles wins, if it fits.
     """
     (rows, inner, columns), (across, down) = shape, grid
     layouts: dict[Literal["left", "right", "both"], tuple[int, int]] = {
@@ -39,7 +40,9 @@ def plan_matmul(shape: tuple[int, int, int], grid: tuple[int, int], tile_bytes: 
         "right": (math.ceil(rows / (across * down)), columns),
         "both": (math.ceil(rows / down), math.ceil(columns / across)),
     }
-    shared = min(layouts, key=lambda name: (math.prod(layouts[name]), sum(layouts[name])))
+    shared = min(
+        layouts, key=lambda name: (layouts[name][1] > _WIDEST_SHARE, math.prod(layouts[name]), sum(layouts[name]))
+    )
     height, width = layouts[shared]
 
     def fits(block: tuple[int, int], step: int) -> bool:
