@@ -8,7 +8,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from support.devices import torch_device
-from support.gpu import PLACES, choose
+from support.gpu import PLACES, choose, in_interpreter
 from support.groot import Case, write_tiny
 from support.planner_cases import read_case, write_seeded
 from support.processes import in_child
@@ -155,7 +155,7 @@ def interpreting_device():
 
 
 @pytest.mark.parametrize("name", ["n15/gr1", "n16/gr1", "n17/so101"])
-@in_child
+@in_interpreter
 def test_groot_matches_the_oracle_in_the_interpreter(monkeypatch, tmp_path, name):
     choose("interpreter", monkeypatch)
     case = Case(name)
@@ -171,7 +171,7 @@ def assert_within_two_millimetres(plan, scene, wanted):
     assert_allclose(plan.turn_indicator_logit, wanted["turn_indicator_logit"], atol=1e-4, rtol=0)
 
 
-@in_child
+@in_interpreter
 def test_the_planner_matches_the_oracle_in_the_interpreter(monkeypatch, tmp_path):
     choose("interpreter", monkeypatch)
     scene, wanted = read_case("typical")

@@ -7,7 +7,7 @@ import psutil
 import pytest
 import torch
 
-from support.card import in_own_process, skip_the_weights
+from support.card import in_own_process, on_mock_card, skip_the_weights
 from support.groot import Case, write_full_size, write_tiny
 from support.planner_cases import read_case, write_seeded
 from support.untrained import write_planner
@@ -85,7 +85,7 @@ class Layouts:
 
 
 @pytest.mark.parametrize(("version", "size"), [("n15", (224, 224)), ("n16", (252, 252)), ("n17", (256, 352))])
-@in_own_process
+@on_mock_card
 def test_each_release_is_accepted_at_full_size_with_one_to_three_cameras(tmp_path, monkeypatch, caplog, version, size):
     with DeviceManager("mock") as device:
         skip_the_weights(monkeypatch)
@@ -99,7 +99,7 @@ def test_each_release_is_accepted_at_full_size_with_one_to_three_cameras(tmp_pat
     assert "does not fit in L1" not in caplog.text
 
 
-@in_own_process
+@on_mock_card
 def test_the_fast_precision_reads_fewer_bytes(tmp_path, monkeypatch):
     with DeviceManager("mock", precision="fast") as device:
         skip_the_weights(monkeypatch)
@@ -109,7 +109,7 @@ def test_the_fast_precision_reads_fewer_bytes(tmp_path, monkeypatch):
         assert_within(device.costs()["groot"], CHUNKS["n16"][0], FAST_N16_GIGABYTES)
 
 
-@in_own_process
+@on_mock_card
 def test_a_plan_takes_one_upload_and_a_chunk_three(tmp_path, monkeypatch):
     write_planner(tmp_path / "planner")
     case, uploads = Case("n17/so101"), []
@@ -127,7 +127,7 @@ def test_a_plan_takes_one_upload_and_a_chunk_three(tmp_path, monkeypatch):
         assert uploads[1:] == ["UINT8", "BFLOAT16", "FLOAT32"]
 
 
-@in_own_process
+@on_mock_card
 def test_a_pack_is_laid_out_as_ttnn_lays_out_each_of_its_parts():
     with DeviceManager("mock"):
         import ttnn
@@ -152,7 +152,7 @@ class OneStage:
         self.graphs = [Graph("test", {"x": Input(32, 32, Precision.SINGLE)}, [Stage("only", run)])]
 
 
-@in_own_process
+@on_mock_card
 def test_the_stand_in_for_capture_refuses_what_a_capture_would_and_the_old_set_up_stays(tmp_path):
     write_planner(tmp_path)
     scene, kept, widths = read_case("empty")[0], [], iter(range(1, 9))
@@ -173,7 +173,7 @@ def test_the_stand_in_for_capture_refuses_what_a_capture_would_and_the_old_set_u
             DeviceManager("mock")
 
 
-@in_own_process
+@on_mock_card
 def test_another_ttnn_takes_stock_operations_and_says_so(tmp_path, monkeypatch):
     with DeviceManager("mock"):
         from tt_policy_nodes.backends.card import backend
@@ -185,7 +185,7 @@ def test_another_ttnn_takes_stock_operations_and_says_so(tmp_path, monkeypatch):
         assert "stock operations" in device.description and device.costs()["planner"]["programs"] > 2 * PLAN[0]
 
 
-@in_own_process
+@on_mock_card
 def test_converted_weights_are_kept_by_content_and_type_and_a_damaged_entry_is_rebuilt(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("TT_POLICY_CACHE", str(tmp_path))
     with DeviceManager("mock"):

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from support.card import in_own_process
+from support.card import on_mock_card
 from tt_policy_nodes.bench import measure
 from tt_policy_nodes.bench.peers import Peer
 from tt_policy_nodes.cli.main import main
@@ -40,7 +40,7 @@ def test_a_peer_gets_the_same_new_inputs_as_we_do_and_one_that_fails_is_left_out
     assert len(np.unique(np.stack(videos[-5:]).reshape(5, -1), axis=0)) == 5
 
 
-@in_own_process
+@on_mock_card
 def test_the_mock_card_is_counted_and_its_times_are_called_a_model(tmp_path, capsys):
     for entry in bench(tmp_path, "--backend", "mock").values():
         assert entry["programs"] == sum(stage["programs"] for stage in entry["stages"].values()) > 100

@@ -13,6 +13,11 @@ def in_own_process(test):
     return in_child(test, before=require_ttnn)
 
 
+def on_mock_card(test):
+    """These share one process, in which ttnn is set up for the mock P150."""
+    return in_child(test, before=require_ttnn, group="mock card")
+
+
 def require_ttnn():
     if find_spec("ttnn") is None:
         pytest.skip("needs ttnn")

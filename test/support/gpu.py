@@ -4,12 +4,19 @@ import sys
 
 import pytest
 
+from support.processes import in_child
+
 PLACES = ["interpreter", pytest.param("gpu", marks=pytest.mark.gpu)]
 
 
 def choose(place, monkeypatch):
     """Triton reads this when it is imported, so a test that runs kernels must be `in_child`."""
     monkeypatch.setenv("TRITON_INTERPRET", str(int(place == "interpreter")))
+
+
+def in_interpreter(test):
+    """Tests that choose the interpreter share one child."""
+    return in_child(test, group="Triton's interpreter")
 
 
 def without_triton(monkeypatch):

@@ -1,5 +1,6 @@
-"""Tests that need a process of their own."""
+"""Tests that need a process other than pytest's."""
 
+import atexit
 import os
 import subprocess
 import sys
@@ -7,11 +8,20 @@ from functools import wraps
 
 from support.paths import ROOT
 
-_IN_CHILD = "TT_POLICY_TEST_CHILD"
+_IN_CHILD, _END = "TT_POLICY_TEST_CHILD", "pytest returned"
+_RUN_EACH_LINE = f"""
+import sys, pytest
+for name in sys.stdin:
+    print("\\n{_END}", int(pytest.main(["-qs", "-p", "no:cacheprovider", name.strip()])), flush=True)
+"""
+_waiting = {}  # children by their group
 
 
-def in_child(test, before=lambda: None):
-    """The test runs itself again in a child."""
+def in_child(test, before=lambda: None, group=None):
+    """The test runs itself again in a child.
+
+    Tests of one `group` take turns in the same child, which saves their imports and compiling. A failure ends it.
+    """
 
     @wraps(test)
     def wrapper(*arguments, **fixtures):
@@ -19,10 +29,40 @@ def in_child(test, before=lambda: None):
             test(*arguments, **fixtures)
             return
         before()
-        name = os.environ["PYTEST_CURRENT_TEST"].rsplit(" ", 1)[0]
-        command = [sys.executable, "-m", "pytest", "-qs", "-p", "no:cacheprovider", name]
-        child = subprocess.run(command, cwd=ROOT, env={**os.environ, _IN_CHILD: "1"}, capture_output=True, text=True)
-        print(child.stdout)
-        assert child.returncode == 0 and "1 passed" in child.stdout, child.stderr[-3000:]
+        child = _waiting.pop(group, None) or _start()
+        try:
+            _run(child, os.environ["PYTEST_CURRENT_TEST"].rsplit(" ", 1)[0])
+        except BaseException:
+            child.kill()
+            child.communicate()
+            raise
+        if group:
+            _waiting[group] = child
+        else:
+            output, _ = child.communicate()
+            assert child.returncode == 0, output[-3000:]
 
     return wrapper
+
+
+def _start():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    environment = {**os.environ, _IN_CHILD: "1"}
+    return subprocess.Popen([sys.executable, "-c", _RUN_EACH_LINE], cwd=ROOT, env=environment, text=True, **pipes)
+
+
+def _run(child, name):
+    print(name, file=child.stdin, flush=True)
+    output = ""
+    for line in child.stdout:
+        output += line
+        if line.startswith(_END):
+            break
+    print(output)
+    assert output.endswith(f"{_END} 0\n") and "1 passed" in output, output[-3000:]
+
+
+@atexit.register
+def _end_children():
+    for child in _waiting.values():
+        child.communicate()
