@@ -32,14 +32,14 @@ class Description:
         self._text: str | None = None
         name = robot.urdf_topic or "/robot_description"
         self.topic = host.subscribe(name, "std_msgs/msg/String", Qos(transient_local=True), self._take).topic
-        self.problem = f"No URDF has come on {self.topic}, the robot file's urdf_topic." if robot.urdf_topic else ""
+        self.problem = f"No URDF has come on {self.topic}, the robot file's urdf_topic." if robot.urdf_topic else None
 
-    def cannot_start(self, group: Group, measured: np.ndarray) -> str:
+    def cannot_start(self, group: Group, measured: np.ndarray) -> str | None:
         """Why not, if a group is so far outside its limits that a first command within them would be a leap."""
         limits = self.limits[group.name]
         beyond = np.maximum(limits.low - measured, measured - limits.high)
         if group.is_velocity or beyond.max() <= _START_SLACK:
-            return ""
+            return None
         column = int(beyond.argmax())
         return (
             f"{group.columns[column]} is at {measured[column]:.3g}, outside its limits of {limits.low[column]:.3g} to "
@@ -74,7 +74,7 @@ class Description:
         except InputError as error:
             self.problem = f"{self.topic}: {error}"
             raise
-        self.problem = ""
+        self.problem = None
         if message.data != self._text:
             self._text = message.data
             self.limits.update(limits)

@@ -11,6 +11,7 @@ from tt_policy_nodes.control.groups import Group, by_route
 from tt_policy_nodes.control.limits import Limits
 from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.control.timeline import Timeline
+from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.nodes.diagnostics import Recent
 from tt_policy_nodes.nodes.host import Host
@@ -62,30 +63,29 @@ class Motion:
     def has_run_out(self, now: int) -> bool:
         return self.timeline.end is not None and now > self.timeline.end
 
-    def stall(self, now: int) -> str:
+    def stall(self, now: int) -> str | None:
         """After a long pause between ticks, the next streamed command would leap ahead."""
         pause = 0 if self._ticked is None else now - self._ticked
         if pause > _LONGEST_PAUSE and self.is_moving and self.outputs.has_streams:
-            return f"No command was sent for {pause / SECOND:.2f} s: the host is too busy, or the clock has jumped."
-        return ""
+            return f"No command was sent for {pause / SECOND:.2f} s: the CPU is too busy, or the clock has jumped."
+        return None
 
     def limits_differ(self, limits: Mapping[str, Limits]) -> bool:
         return any(not new.equals(self.timeline.limits[name]) for name, new in limits.items())
 
-    def start(self, chunk: Chunk, now: int) -> str:
-        """Set off from rest, or say why not."""
+    def start(self, chunk: Chunk, now: int) -> None:
+        """Set off from rest. Raises InputError, before any command, if the robot is out of limits or not measured."""
         self.timeline.limits.update(self._description.limits)
         rest = {}
         for name, group in self.timeline.groups.items():
             if (place := self.outputs.resting_place(group, now)) is not None:
                 if problem := self._description.cannot_start(group, place):
-                    return problem
+                    raise InputError(problem)
                 rest[name] = place
             elif group.kind in ("joint_positions", "pose") and not group.action.gripper_action:
-                return f"There is no fresh measurement of {name} to start from."
+                raise InputError(f"There is no fresh measurement of {name} to start from.")
         self.timeline.start(now, chunk.rows, rest, approach=self._stops_for_each_chunk)
         self.outputs.play()
-        return ""
 
     def join(self, chunk: Chunk, now: int) -> None:
         """A chunk whose rows are all past changes nothing, and the running one then runs out."""

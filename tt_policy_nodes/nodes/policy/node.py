@@ -29,6 +29,7 @@ from tt_policy_nodes.nodes.policy.observation import BrokenFrameError
 from tt_policy_nodes.nodes.policy.pace import Pace
 from tt_policy_nodes.nodes.policy.parameters import PARAMETERS, PolicySettings
 from tt_policy_nodes.nodes.policy.report import Report, Status
+from tt_policy_nodes.nodes.policy.states import TRANSITIONS, Event, PolicyState
 from tt_policy_nodes.nodes.policy.views import Drawn, Views
 from tt_policy_nodes.policy.chunking import Overlap
 from tt_policy_nodes.policy.interface import Policy
@@ -61,25 +62,21 @@ class PolicyNode:
         self._views = Views(host, embodiment.cameras, self._groups)
         self._report = Report(host, self._inputs, self._views, self._figures)
         self._chunks = host.publisher("~/action_chunk", ACTION_CHUNK, Qos(depth=10))
-
         self._lease = Lease(device, "the policy is enabled")
 
-        self.enabled = False
-        self._autostart = settings.autostart  # until it has happened, or somebody has said otherwise
+        self._state = PolicyState.AUTOSTART if settings.autostart else PolicyState.DISABLED
+        self._cause = ""  # of the last transition, for the status
         self._request: Request | None = None
         self._observed: int | None = None  # the next observation must be later than this
         self._last_time = 0
-        self._instruction = self._refused_instruction = ""
-        self._held = ""  # why the enabled robot does not move, or autostart cannot enable it
-        self._fault = ""  # what disabled the policy, or spoilt the last chunk
-        self._broken_frame = ""  # why the last observation could not be used
-        self._too_slow = False
+        self._instruction = ""
+        self._instruction_error: str | None = None  # why the last one on the topic was refused
+        self._frame_error: str | None = None  # why the last observation could not be used
         self._sequence = self._holds = 0
         self._latency, self._inference_time = Recent(), Recent()
 
-        if self._autostart and host.autostart_refusal:
-            self._autostart, self._fault = False, host.autostart_refusal
-
+        if settings.autostart and host.autostart_refusal:
+            self._handle(Event.FAULT, host.now(), host.autostart_refusal)
         self._set_instruction(settings.instruction)
         host.subscribe("~/instruction", "std_msgs/msg/String", Qos("auto", 10), self._on_instruction)
         host.set_bool_service("~/enable", self._on_enable)
@@ -89,21 +86,24 @@ class PolicyNode:
         if unrouted := [group.name for group in self._groups if not group.action.route]:
             host.log.info(f"No controller is named for {', '.join(unrouted)}: only ~/action_chunk carries them.")
 
-    def close(self) -> None:
-        self._disable(self._host.now())
+    @property
+    def enabled(self) -> bool:
+        return self._state.is_enabled
 
-    # What comes in
+    def close(self) -> None:
+        self._handle(Event.DISABLE, self._host.now())
+
+    # Callbacks
 
     def _tick(self) -> None:
-        obstacle = self._advance()
+        missing = self._advance()
         self._motion.tick(self._last_time)
-        self._report.update(self._status(obstacle), self._instruction)
+        self._report.update(self._status(missing), self._instruction)
 
     def _on_enable(self, enable: bool) -> tuple[bool, str]:
         self._advance(infer=False)
         if not enable:
-            self._autostart, self._held = False, ""
-            self._disable(self._last_time)
+            self._handle(Event.DISABLE, self._last_time)
             return True, "Disabled."
         return (True, "Already enabled.") if self.enabled else self._enable(self._last_time)
 
@@ -111,14 +111,14 @@ class PolicyNode:
         try:
             self._set_instruction(message.data)
         except InputError as error:
-            # Its sender hears of no refusal, and would not expect the robot to go on with the old task.
-            self._refused_instruction = f"The last instruction was refused: {error}"
+            # A publisher gets no reply, and would not expect the robot to go on with the old task. So this holds it.
+            self._instruction_error = f"The last instruction was refused: {error}"
             raise
 
     def _set_instruction(self, text: str) -> None:
         if text.strip():
             self.policy.check_instruction(text)
-        self._instruction, self._refused_instruction = text if text.strip() else "", ""
+        self._instruction, self._instruction_error = text if text.strip() else "", None
 
     def _on_description(self, urdf: Element) -> None:
         if self._motion.limits_differ(self._description.limits):
@@ -132,7 +132,19 @@ class PolicyNode:
         self._pace.forget_time()
         self._observed, self._last_time = None, self._host.now()
 
-    # Starting and stopping
+    # Changes of state
+
+    def _handle(self, event: Event, reached: int, cause: str = "") -> None:
+        """Follow TRANSITIONS. `reached` is the time up to which the motion has been played."""
+        if (state := TRANSITIONS[self._state].get(event)) is None:
+            return
+        if self.enabled and not state.is_enabled:
+            self._motion.hold(reached, self._host.now())
+            self._motion.outputs.release()
+            self._cancel_request()
+            self._lease.release()
+            self._observed = reached
+        self._state, self._cause = state, cause
 
     def _enable(self, now: int) -> tuple[bool, str]:
         findings = self._check(now)
@@ -145,8 +157,7 @@ class PolicyNode:
         warnings = [finding.text for finding in findings if finding.level == "warning"]
         for warning in warnings:
             self._host.log.warning(warning)
-        self.enabled, self._autostart, self._too_slow = True, False, False
-        self._held = self._fault = ""
+        self._handle(Event.ENABLE, now)
         self._pace.forget_time()
         return True, " ".join(["Enabled.", *warnings])
 
@@ -162,15 +173,7 @@ class PolicyNode:
             *(Finding("warning", f"No controller listens on {topic}.") for topic in unheard),
         ]
 
-    def _disable(self, reached: int) -> None:
-        if self.enabled:
-            self._motion.hold(reached, self._host.now())
-            self._motion.outputs.release()
-            self._cancel_request()
-            self._lease.release()
-            self.enabled, self._observed = False, reached
-
-    def _hold(self, cause: str, reached: int) -> None:
+    def _hold(self, cause: str, reached: int, event: Event = Event.HOLD) -> None:
         """Keep the robot where the motion had brought it at the time `reached`."""
         if self._request:
             self._request.may_command = False
@@ -181,17 +184,8 @@ class PolicyNode:
             self._motion.hold(reached, self._host.now())
             self._cancel_request()
             self._observed = reached  # the next chunk skips no rows, so it must have seen the robot at rest
-        self._held = cause
-        if not self._settings.auto_resume:
-            self._stop_for(cause, reached)
-        self._report.update(self._status(""), self._instruction)
-
-    def _stop_for(self, fault: str, reached: int) -> None:
-        """Unlike a hold, this lasts until somebody enables the policy again."""
-        if self.enabled or self._autostart or not self._fault:
-            self._fault = fault
-        self._disable(reached)
-        self._autostart = False
+        self._handle(event if self._settings.auto_resume else Event.FAULT, reached, cause)
+        self._report.update(self._status(), self._instruction)
 
     def _cancel_request(self) -> None:
         if self._request:
@@ -199,40 +193,39 @@ class PolicyNode:
 
     # Inference
 
-    def _advance(self, infer: bool = True) -> str:
-        """Bring the state up to now, and ask for a chunk if one is due. Gives what is missing for that."""
+    def _advance(self, infer: bool = True) -> str | None:
+        """Bring the state up to now, and ask for a chunk if one is due. Gives the inputs that are missing for that."""
         self._last_time = now = self._host.now()
-        obstacle = " ".join(self._inputs.problems(now)) or ("" if self._instruction else _NO_INSTRUCTION)
-        if cause := obstacle or self._overdue(now) or self._refused_instruction or self._cannot_command(now):
+        missing = " ".join(self._inputs.problems(now)) or (None if self._instruction else _NO_INSTRUCTION)
+        if cause := missing or self._overdue(now) or self._instruction_error or self._cannot_command(now):
             self._hold(cause, now)
         elif self._motion.has_run_out(now):
             self._on_chunk_end(now)
         waits_for_rest = self._motion.is_moving and self._settings.join == "stop_and_go"
-        if infer and not (obstacle or self._request or waits_for_rest):
+        if infer and not (missing or self._request or waits_for_rest):
             self._ask(now, may_command=not cause)
-        return obstacle
+        return missing
 
-    def _cannot_command(self, now: int) -> str:
+    def _cannot_command(self, now: int) -> str | None:
         if not self.enabled:
-            return ""
+            return None
         return self._description.problem or self._motion.outputs.problem() or self._motion.stall(now)
 
-    def _overdue(self, now: int) -> str:
+    def _overdue(self, now: int) -> str | None:
         limit = self._settings.inference_timeout
         if self._request and now - self._request.asked > limit * SECOND:
             return f"Inference has missed its deadline of {limit:g} s (inference_timeout)."
-        return ""
+        return None
 
     def _on_chunk_end(self, now: int) -> None:
         if self._settings.join == "stop_and_go":
             self._motion.finish(now)
             self._observed = now
             self._pace.forget_time()
-        elif self._request and not self._broken_frame:
-            self._too_slow = True
-            self._hold(self._missed_deadline(max(now - self._request.asked, self._pace.delay)), now)
+        elif self._request and not self._frame_error:
+            self._hold(self._missed_deadline(max(now - self._request.asked, self._pace.delay)), now, Event.LATE)
         else:
-            cause = self._broken_frame or self._inputs.why_nothing_new(now)
+            cause = self._frame_error or self._inputs.why_nothing_new(now)
             self._hold(f"The chunk ran out for want of a new observation. {cause}", now)
 
     def _missed_deadline(self, delay: int) -> str:
@@ -246,9 +239,10 @@ class PolicyNode:
         timeline = self._motion.timeline
         if not self._pace.is_due(now, timeline.end) or (observation := self._inputs.observe(self._observed)) is None:
             return
-        if self._autostart:
+        if self._state is PolicyState.AUTOSTART:
             enabled, reply = self._enable(now)
-            self._held = "" if enabled else reply
+            if not enabled:
+                self._handle(Event.CANNOT_START, now, reply)
         overlap = None
         # In a dry run the robot has not followed the last chunk, so there is nothing to continue.
         continues = self._motion.is_moving and self._settings.join == "rtc" and not self._settings.dry_run
@@ -264,17 +258,17 @@ class PolicyNode:
 
     def _on_answer(self, request: Request, answer: Future[tuple[Chunk, Drawn]]) -> None:
         self._advance(infer=False)  # a stop that is due must come before the answer is used
-        self._request, self._broken_frame, now = None, "", self._last_time
+        self._request, self._frame_error, now = None, None, self._last_time
         try:
             chunk, drawn = answer.result()
         except BrokenFrameError as error:
             self._inputs.discard(error)
-            self._broken_frame = f"{error.frame.camera.name}: {error}"
+            self._frame_error = f"{error.frame.camera.name}: {error}"
             self._pace.forget_time()
         except ServerLostError as error:
-            self._stop_for(f"The device server was lost. {error}", now)
+            self._handle(Event.FAULT, now, f"The device server was lost. {error}")
         except PolicyNodesError as error:
-            self._stop_for(f"A chunk was dropped. {error}", now)
+            self._handle(Event.FAULT, now, f"A chunk was dropped. {error}")
         else:
             self._inference_time.add(chunk.inference_time * 1e3)
             self._pace.answered(max(now - request.asked, 0))
@@ -289,30 +283,38 @@ class PolicyNode:
         if request.may_command:
             if self._motion.is_moving:
                 self._motion.join(chunk, now)
-            elif self._too_slow and not self._pace.keeps_up(age, delay):
-                self._held = self._missed_deadline(delay)  # moving now would be stop-and-go, which nobody asked for
+            elif self._state is PolicyState.TOO_SLOW and not self._pace.keeps_up(age, delay):
+                self._handle(Event.HOLD, now, self._missed_deadline(delay))  # or it would stop and go, unasked
             else:
-                self._too_slow, self._held = False, self._motion.start(chunk, now)
+                self._start(chunk, now)
         self._chunks.publish(chunk_message(chunk, self._groups, self.robot.fps, self._sequence))
         self._sequence += 1
         self._latency.add(age / 1e6)
 
-    # What is told
+    def _start(self, chunk: Chunk, now: int) -> None:
+        try:
+            self._motion.start(chunk, now)
+        except InputError as error:
+            self._handle(Event.CANNOT_START, now, str(error))
+        else:
+            self._handle(Event.START, now)
 
-    def _status(self, obstacle: str) -> Status:
-        if self._fault:
-            return Status(Level.ERROR, "stopped", f"Stopped until enabled again. {self._fault}")
-        if self.enabled and self._held:
-            return Status(Level.ERROR, "holding", f"Holding. {self._held}")
-        if obstacle := obstacle or ("" if self._motion.is_moving else self._broken_frame):
-            return Status(Level.WARN, "waiting", f"Waiting. {obstacle}")
-        if problem := self._held or self._overdue(self._last_time) or self._refused_instruction:
+    # Diagnostics
+
+    def _status(self, missing: str | None = None) -> Status:
+        if self._state is PolicyState.STOPPED:
+            return Status(Level.ERROR, "stopped", f"Stopped until enabled again. {self._cause}")
+        if self._state in (PolicyState.HOLDING, PolicyState.TOO_SLOW):
+            return Status(Level.ERROR, "holding", f"Holding. {self._cause}")
+        if missing := missing or (None if self._motion.is_moving else self._frame_error):
+            return Status(Level.WARN, "waiting", f"Waiting. {missing}")
+        if problem := self._cause or self._overdue(self._last_time) or self._instruction_error:
             return Status(Level.ERROR, "disabled", problem)
         if not self._device.has_values:
             return Status(Level.WARN, "mock", "The mock card gives no values, so no chunk or command is published.")
-        if self._autostart:
+        if self._state is PolicyState.AUTOSTART:
             return Status(Level.OK, "waiting", "Collecting the earlier frames that the checkpoint needs.")
-        if not self.enabled:
+        if self._state is PolicyState.DISABLED:
             return Status(Level.OK, "disabled", "Disabled: chunks only. Call ~/enable to move the robot.")
         if self._settings.dry_run:
             return Status(Level.OK, "dry_run", "Dry run: no command is sent.")

@@ -62,11 +62,11 @@ class Outputs:
     def has_streams(self) -> bool:
         return bool(self._streams)
 
-    def problem(self) -> str:
+    def problem(self) -> str | None:
         for gripper in self._grippers:
             if not gripper.client.is_ready():
                 return f"Nobody serves the action {gripper.group.action.gripper_action}."
-        return ""
+        return None
 
     def unheard(self) -> list[str]:
         """The command topics that no controller listens to."""
