@@ -1,14 +1,14 @@
 import pytest
 
 from tt_policy_nodes.control.curve import SECOND
-from tt_policy_nodes.control.frames import Frames
+from tt_policy_nodes.control.frames import TransformBuffer
 from tt_policy_nodes.control.history import History
 
 AHEAD = (1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0)
 
 
 def test_frames_that_fell_silent_are_forgotten_and_static_and_live_ones_stay():
-    frames = Frames(lambda: History(SECOND, 0, SECOND))
+    frames = TransformBuffer(lambda: History(SECOND, 0, SECOND))
     frames.add("base", "shoulder", AHEAD, None, 0)
     for number in range(5000):
         now = number * SECOND // 10

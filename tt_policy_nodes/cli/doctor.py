@@ -110,16 +110,16 @@ def _check_robot(args: argparse.Namespace, setup: NodeSetup, parameters: Paramet
 
 
 def _check_live(args: argparse.Namespace, setup: NodeSetup, robot: Robot, embodiment: Embodiment) -> list[Finding]:
-    from tt_policy_nodes.nodes.policy.survey import Survey
+    from tt_policy_nodes.nodes.policy.checks import InputMonitor
     from tt_policy_nodes.ros.peer import joined
 
     rules = [("__ns", setup.namespace), *setup.remappings]
     arguments = [word for source, target in rules for word in ("-r", f"{source}:={target}")]
     clock = f"use_sim_time:={str(setup.values.get('use_sim_time', False)).lower()}"
     with joined("doctor", ["--ros-args", *arguments, "-p", clock, "--log-level", "error"]) as peer:
-        survey = Survey(peer, robot, embodiment)
+        monitor = InputMonitor(peer, robot, embodiment)
         peer.spin_until(lambda: False, args.seconds or _LIVE_SECONDS)
-        return survey.findings(recorded=False)
+        return monitor.findings(recorded=False)
 
 
 def _check_bag(
@@ -128,7 +128,7 @@ def _check_bag(
     from tt_policy_nodes.bags.reader import FOR_EVER, Bag
     from tt_policy_nodes.messages.codec import SECOND
     from tt_policy_nodes.nodes.lockstep import Lockstep, LockstepHost
-    from tt_policy_nodes.nodes.policy.survey import Survey
+    from tt_policy_nodes.nodes.policy.checks import InputMonitor
     from tt_policy_nodes.replay.playback import clock_at, play
 
     class Quiet(Lockstep):
@@ -137,11 +137,11 @@ def _check_bag(
 
     with Bag(args.bag) as bag:
         world = Quiet(clock_at(bag, 0))
-        survey = Survey(
+        monitor = InputMonitor(
             LockstepHost(world, setup.name, parameters, setup.namespace, setup.remappings), robot, embodiment
         )
         play(bag, world, stop=min(bag.start + round(args.seconds * SECOND), FOR_EVER) if args.seconds else FOR_EVER)
-        findings = [*survey.findings(recorded=True), *(Finding("warning", damage) for damage in bag.damage)]
+        findings = [*monitor.findings(recorded=True), *(Finding("warning", damage) for damage in bag.damage)]
         if _count(findings, "error"):
             findings.append(Finding("ok", f"The bag has {', '.join(sorted(bag.topics)) or 'no topic'}."))
         return findings

@@ -13,7 +13,7 @@ from tt_policy_nodes.control.history import History
 
 Pose = tuple[float, ...]  # x, y, z, qx, qy, qz, qw
 
-_FEW_LINKS = 1000  # up to so many, none is forgotten
+_MIN_CAPACITY = 1000  # links; silent ones are evicted only from a full buffer
 _SILENCE = 60 * SECOND  # longer than any max_age
 
 
@@ -27,17 +27,17 @@ class Link:
     fixed: Pose | None = None
 
 
-class Frames:
+class TransformBuffer:
     def __init__(self, new_history: Callable[[], History[Pose]]) -> None:
         self._new_history = new_history
         self._links: dict[str, Link] = {}
-        self._room = _FEW_LINKS
+        self._capacity = _MIN_CAPACITY
 
     def add(self, parent: str, child: str, pose: Pose, stamp: int | None, now: int) -> None:
         """A `stamp` of None marks a static transform."""
         parent, child = parent.lstrip("/"), child.lstrip("/")
-        if stamp is not None and len(self._links) >= self._room:
-            self._forget_silent(now)
+        if stamp is not None and len(self._links) >= self._capacity:
+            self._evict_silent(now)
         link = self._links.get(child)
         if link is None or link.parent != parent:
             link = self._links[child] = Link(parent, child, self._new_history())
@@ -75,14 +75,14 @@ class Frames:
         for link in self._links.values():
             link.poses.clear()
 
-    def _forget_silent(self, now: int) -> None:
+    def _evict_silent(self, now: int) -> None:
         """A tracker that names a new frame for each object would otherwise fill the memory."""
         self._links = {
             child: link
             for child, link in self._links.items()
             if link.fixed or (link.poses.updated is not None and now - link.poses.updated <= _SILENCE)
         }
-        self._room = max(_FEW_LINKS, 2 * len(self._links))
+        self._capacity = max(_MIN_CAPACITY, 2 * len(self._links))
 
     def _paths(self, frame: str, child: str) -> tuple[list[Link], list[Link]] | None:
         """The links from each of the two frames up to their nearest common ancestor."""

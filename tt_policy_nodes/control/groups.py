@@ -1,21 +1,19 @@
-"""A robot file held against a checkpoint's embodiment, and the action groups that follow from the two."""
+"""A robot file checked against a checkpoint's embodiment, and the action groups that follow from the two."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from tt_policy_nodes.control.limits import Limits
 from tt_policy_nodes.control.robot import Action, Kind, Robot, State
 from tt_policy_nodes.errors import ConfigError, InputError, choices
+from tt_policy_nodes.policy.embodiment import Embodiment
 from tt_policy_nodes.rotations import POSE_COLUMNS, POSE_FORMATS
-
-if TYPE_CHECKING:
-    from tt_policy_nodes.policy.embodiment import Embodiment
 
 _CARRIES: dict[str, tuple[Kind, ...]] = {
     "trajectory_topic": ("joint_positions",),

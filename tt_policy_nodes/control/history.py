@@ -15,7 +15,7 @@ class History(Generic[T]):
         self._span, self._spacing, self._max_gap = span, spacing, max_gap
         self._stamps: list[int] = []
         self._samples: list[T] = []
-        self.updated: int | None = None  # what ages count from: a stamp, but never later than its sample's arrival
+        self.updated: int | None = None  # the newest stamp, capped at its time of arrival; ages count from it
 
     @property
     def newest(self) -> int | None:
@@ -43,7 +43,7 @@ class History(Generic[T]):
     def nearest(self, time: int, tolerance: int) -> tuple[int, T] | None:
         """The stamp and the sample nearest to `time`, unless it is further away than `tolerance`.
 
-        The newest sample does for any later time: whether that one is too old is a question for `updated`.
+        The newest sample is given for any later time: the caller checks its age by `updated`.
         """
         if self._stamps and time >= self._stamps[-1]:
             return self._stamps[-1], self._samples[-1]

@@ -1,19 +1,16 @@
-"""The robot's state held against the range that the checkpoint was trained on."""
+"""The robot's state checked against the range that the checkpoint was trained on."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.robot import State
+from tt_policy_nodes.policy.embodiment import StateKey
 
-if TYPE_CHECKING:
-    from tt_policy_nodes.policy.embodiment import StateKey
-
-_SLACK = 0.05  # of a column's range: sensor noise at the edge of the data is no news
+_SLACK = 0.05  # of a column's range: sensor noise at the edge of the data is no cause for a warning
 _TURN = 2 * math.pi
 
 

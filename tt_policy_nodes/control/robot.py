@@ -79,12 +79,12 @@ class _Section(BaseModel):
         return [key for key in keys if getattr(self, key) is not None]
 
 
-class Input(_Section):
+class Sensor(_Section):
     qos: Annotated[Reliability, _one_of(*get_args(Reliability))] = "auto"
     max_age: Annotated[Positive, Field(le=30)] | None = None  # seconds; the robot's if absent
 
 
-class Camera(Input):
+class Camera(Sensor):
     topic: Topic
     size: tuple[Count, Count]  # width, height
     compressed: bool | None = None  # if absent: whether the topic's name ends in "compressed"
@@ -120,7 +120,7 @@ class Units(_Section):
         return (values - np.array(self.offset or 0.0)) / self.factors
 
 
-class State(Input, Units):
+class State(Sensor, Units):
     """One state key: joints of JointState messages, a pose (PoseStamped or tf), or a plain array."""
 
     topic: OneOrMore[Topic]  # several only for joints

@@ -1,4 +1,4 @@
-"""Reading a robot file, with errors that name the place and the mend."""
+"""Reading a robot file, with errors that name the place and the remedy."""
 
 from __future__ import annotations
 

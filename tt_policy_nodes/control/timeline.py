@@ -98,7 +98,7 @@ class Timeline:
         return np.clip(value, *self._bounds(name))  # against rounding only
 
     def _first_row(self, now: int, origin: int) -> int:
-        """A knot right after the one at `now` would make a sharp corner of any small difference."""
+        """The first row at least a quarter step after `now`. A nearer knot would make a small offset a sharp corner."""
         return math.ceil((now - origin) / self.step + 0.25)
 
     def _play(self, now: int, origin: int, rows: Mapping[str, np.ndarray]) -> None:
@@ -121,7 +121,7 @@ class Timeline:
         hits = self.speed_hits if group.kind == "joint_velocities" else self.position_hits
         hits[name] += int((bounded != rows)[max(int(places[1]), 0) :].any(axis=1).sum())
 
-        targets = _between(bounded, np.floor(places) if group.is_discrete else places)
+        targets = _interpolated(bounded, np.floor(places) if group.is_discrete else places)
         if running:
             slope = (targets[1] - targets[0]) * SECOND / (times[1] - now)
             self.seams[name] = Seam(float(np.abs(targets[0] - start).max()), float(np.abs(slope - velocity).max()))
@@ -145,17 +145,16 @@ class Timeline:
     def _fade(self, group: Group, offset: np.ndarray, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
         """What is left of `offset` at each knot.
 
-        The next chunk cuts a fade short, so one that set off gently or slowed at each seam would never end. It is
-        therefore linear, at half its rate only in the first step, and keeps the rate of a fade that it takes over.
+        The fade is linear: each new chunk restarts it, so an ease-in or an exponential decay would never reach zero.
+        It begins half a step late, which softens the corner, and is no slower than an unfinished fade in its direction.
         """
         top_speed = np.abs(np.diff(rows, axis=0)).max(axis=0, initial=1e-12) * SECOND / self.step
         longest = min(_SHORTEST_FADE, self._blend_time) if group.is_velocity else self._blend_time
         size = np.abs(offset)
         rate = np.maximum(np.minimum(_FADE_SHARE * top_speed, size / _SHORTEST_FADE), size / longest)
         if last := self._fades.get(group.name):
-            unfinished = (last.offset * offset > 0) & (
-                np.abs(last.offset) > last.rate * (times[0] - last.began) / SECOND
-            )
+            faded = last.rate * (times[0] - last.began) / SECOND
+            unfinished = (last.offset * offset > 0) & (np.abs(last.offset) > faded)
             rate = np.where(unfinished, np.maximum(rate, last.rate), rate)
         began = int(times[0] + (times[1] - times[0]) // 2)
         self._fades[group.name] = _Fade(began, offset, rate)
@@ -175,15 +174,15 @@ class Timeline:
             speed = np.full_like(speed, np.inf)
         if group.kind == "pose":
             targets[:, 3:] = unit(targets[:, 3:])
-            values = _follow_pose(times, targets, speed[0], speed[3])
+            values = _rate_limited_pose(times, targets, speed[0], speed[3])
         else:
-            values = _follow(times, targets, speed)
+            values = _rate_limited(times, targets, speed)
 
         if group.action.trajectory_topic:
             curve = cubic(times, values, velocity)
             # The controller's cubic is faster between knots than on average, by this factor at most.
             if (too_fast := curve.peak_speeds() > speed * (1 + 1e-9)).any():
-                values = _follow(times, targets, np.where(too_fast, speed / _SMOOTHSTEP_PEAK, speed))
+                values = _rate_limited(times, targets, np.where(too_fast, speed / _SMOOTHSTEP_PEAK, speed))
                 curve = cubic(times, values, velocity)
         else:
             steps = group.is_discrete and np.isinf(speed).all()
@@ -200,7 +199,7 @@ def _length(rows: Mapping[str, np.ndarray]) -> int:
     return len(next(iter(rows.values())))
 
 
-def _between(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+def _interpolated(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
     places = np.clip(places, 0, len(rows) - 1)
     before = places.astype(int)
     after = np.minimum(before + 1, len(rows) - 1)
@@ -215,8 +214,8 @@ def _distance(group: Group, start: np.ndarray, goals: np.ndarray) -> float:
     return float(max(travel / _METRES_PER_RADIAN, turn))
 
 
-def _follow(times: np.ndarray, targets: np.ndarray, speed: np.ndarray) -> np.ndarray:
-    """`targets`, trailed by each column where it would have to go faster than its `speed`."""
+def _rate_limited(times: np.ndarray, targets: np.ndarray, speed: np.ndarray) -> np.ndarray:
+    """Each column moves towards its targets no faster than its `speed`."""
     reach = (np.diff(times) / SECOND)[:, None] * speed
     if (np.abs(np.diff(targets, axis=0)) <= reach).all():
         return targets
@@ -227,7 +226,7 @@ def _follow(times: np.ndarray, targets: np.ndarray, speed: np.ndarray) -> np.nda
     return values
 
 
-def _follow_pose(times: np.ndarray, targets: np.ndarray, speed: float, turn_rate: float) -> np.ndarray:
+def _rate_limited_pose(times: np.ndarray, targets: np.ndarray, speed: float, turn_rate: float) -> np.ndarray:
     values = targets.copy()
     for knot, seconds in enumerate(np.diff(times) / SECOND, start=1):
         last = values[knot - 1]

@@ -1,4 +1,4 @@
-"""All that a node's logic may ask of the world. One driver provides it on rclpy, another in lockstep on a bag.
+"""`Host`: the runtime that a node's logic runs in. `LiveHost` implements it on rclpy, and `LockstepHost` on a bag.
 
 A host runs every callback of its node on one thread, and none before the device has started. Only the `work` given
 to `infer` runs elsewhere. An exception that leaves a callback ends the node, unless the method says otherwise.
@@ -129,7 +129,7 @@ class Host(ABC):
             self.failure = error
             self.tell_failure()
 
-    # The rest is for drivers.
+    # The rest is for subclasses and the code that runs them, not for nodes.
 
     def tell_failure(self) -> None:
         self.diagnose("failure", Level.ERROR, str(self.failure) or type(self.failure).__name__)

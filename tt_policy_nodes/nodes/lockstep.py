@@ -1,4 +1,4 @@
-"""A driver without threads, wall time or ROS: the clock moves only when told to, so every run is the same."""
+"""A host without threads, wall time or ROS: the clock moves only when told to, so every run is the same."""
 
 from __future__ import annotations
 

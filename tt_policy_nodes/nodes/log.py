@@ -1,4 +1,4 @@
-"""A node's log, which can thin out a line that repeats."""
+"""A node's log, with throttling."""
 
 from __future__ import annotations
 

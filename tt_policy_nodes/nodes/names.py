@@ -1,4 +1,4 @@
-"""ROS's rules for topic names, for drivers that have no rcl to apply them."""
+"""ROS's rules for topic names, for hosts that have no rcl to apply them."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from support.autoware import Drive, ahead, at
 from support.paths import ROOT
 from tt_policy_nodes.messages.autoware import DEFINITIONS
 from tt_policy_nodes.messages.codec import encode, make, nanoseconds
-from tt_policy_nodes.nodes.planner.bulk import Bulk
+from tt_policy_nodes.nodes.planner.array_encoder import ArrayEncoder
 
 FACTORS = "/planning/planning_factors/diffusion_planner"
 RED, GREEN = [1, 1, 2, 1.0], [3, 1, 2, 1.0]
@@ -66,9 +66,9 @@ def test_bulk_encoding_equals_the_plain_one_at_any_alignment(frame):
         items = [{"header": {"frame_id": frame}, "text": frame, "points": points(each)} for each in rows]
         return make("visualization_msgs/msg/MarkerArray", markers=items)
 
-    bulk = Bulk()
+    encoder = ArrayEncoder()
     plain = markers(lambda each: [dict(zip("xyz", row, strict=True)) for row in each])
-    assert bulk.encode(markers(bulk.points)) == encode(plain)
+    assert encoder.encode(markers(encoder.points)) == encode(plain)
 
 
 def test_a_turn_decision_is_held_and_then_the_report_is_echoed(tmp_path):

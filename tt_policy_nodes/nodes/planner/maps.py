@@ -33,7 +33,7 @@ class Maps:
         """The road for new parameters. Nothing changes until it is passed to `use`."""
         settings = InputSettings(parameters)
         if "map_path" not in changed:
-            return self.road and _with_step(self.road, settings.line_string_max_step_m)
+            return _with_step(self.road, settings.line_string_max_step_m) if self.road else None
         if settings.map_path:
             return Road(read_osm(settings.map_path), settings.line_string_max_step_m)
         return _read_message(self._message, settings.line_string_max_step_m) if self._message else None

@@ -11,9 +11,9 @@ import numpy as np
 from tt_policy_nodes.messages.codec import SECOND, Message, duration, header, make
 from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.host import Host
-from tt_policy_nodes.nodes.planner.bulk import Bulk
+from tt_policy_nodes.nodes.planner.array_encoder import ArrayEncoder
 from tt_policy_nodes.nodes.planner.inputs import MAP_FRAME
-from tt_policy_nodes.nodes.planner.outputs import Outcome
+from tt_policy_nodes.nodes.planner.outputs import PlanResult
 from tt_policy_nodes.nodes.planner.parameters import DebugSettings
 from tt_policy_nodes.planner.scene.builder import Scene
 from tt_policy_nodes.planner.scene.lights import Light
@@ -57,9 +57,9 @@ class Markers:
             self._publish("linestring", scene, _draw_line_strings, lifetime=0.2)
         self._publish("light", scene, _draw_lights)
 
-    def publish_plan(self, outcome: Outcome) -> None:
+    def publish_plan(self, result: PlanResult) -> None:
         for name, draw in (("plan", _draw_plan), ("neighbor", _draw_neighbors), ("denoising", _draw_denoising)):
-            self._publish(name, outcome.scene, partial(draw, outcome))
+            self._publish(name, result.scene, partial(draw, result))
 
     def _publish(
         self, name: str, scene: Scene, draw: Callable[[_Drawing], None], lifetime: float | None = None
@@ -75,7 +75,7 @@ class _Drawing:
 
     def __init__(self, scene: Scene, lifetime: float | None) -> None:
         self.scene = scene
-        self._bulk = Bulk()
+        self._encoder = ArrayEncoder()
         head = header(scene.ego.stamp, MAP_FRAME)
         self._blank = make(_MARKER, header=head, lifetime=duration(round((lifetime or 2.0) * SECOND)))
         self._markers = [] if lifetime else [make(_MARKER, header=head, action=_DELETE_ALL)]
@@ -85,7 +85,7 @@ class _Drawing:
 
     def add(self, space: str, index: int, kind: int, points: np.ndarray, colour: _Colour, size: float) -> Message:
         marker = copy.copy(self._blank)
-        marker.ns, marker.id, marker.type, marker.points = space, index, kind, self._bulk.points(points)
+        marker.ns, marker.id, marker.type, marker.points = space, index, kind, self._encoder.points(points)
         marker.color = _colour(*colour)
         across = size if kind == _SPHERE_LIST else 0.0
         marker.scale = make("geometry_msgs/msg/Vector3", x=size, y=across, z=across)
@@ -93,7 +93,7 @@ class _Drawing:
         return marker
 
     def encode(self) -> bytes:
-        return self._bulk.encode(make(_MARKERS, markers=self._markers))
+        return self._encoder.encode(make(_MARKERS, markers=self._markers))
 
 
 def _colour(red: float, green: float, blue: float, alpha: float = 1.0) -> Message:
@@ -134,11 +134,11 @@ def _draw_lights(drawing: _Drawing) -> None:
             drawing.add(f"light_{light.name.lower()}", 0, _SPHERE_LIST, starts[slots], colour, 1.5)
 
 
-def _draw_plan(outcome: Outcome, drawing: _Drawing) -> None:
+def _draw_plan(result: PlanResult, drawing: _Drawing) -> None:
     lift = np.array([0, 0, 4 * _LIFT])
-    _, length, width = outcome.scene.tensors["ego_shape"]
-    drawing.add("ego", 0, _LINE_LIST, drawing.in_map(_BOX * (length, width) + (outcome.scene.centre, 0)), _EGO, 0.15)
-    first, *others = outcome.trajectories
+    _, length, width = result.scene.tensors["ego_shape"]
+    drawing.add("ego", 0, _LINE_LIST, drawing.in_map(_BOX * (length, width) + (result.scene.centre, 0)), _EGO, 0.15)
+    first, *others = result.trajectories
     stops = np.linspace(0, _FULL_SPEED, len(_SPEED_COLOURS))
     colours = np.column_stack([np.interp(first.speeds, stops, channel) for channel in _SPEED_COLOURS.T])
     plan = drawing.add("plan", 0, _LINE_STRIP, first.poses[:, :3] + lift, _EGO, 0.8)
@@ -147,19 +147,19 @@ def _draw_plan(outcome: Outcome, drawing: _Drawing) -> None:
         drawing.add("candidate", index, _LINE_STRIP, other.poses[:, :3] + lift, _CANDIDATE, 0.25)
 
 
-def _draw_neighbors(outcome: Outcome, drawing: _Drawing) -> None:
-    now = outcome.scene.tensors["neighbor_agents_past"][: len(outcome.neighbors), -1]
+def _draw_neighbors(result: PlanResult, drawing: _Drawing) -> None:
+    now = result.scene.tensors["neighbor_agents_past"][: len(result.neighbors), -1]
     x, y, cos, sin, _, _, width, length = now[:, :8].T[..., None]
     along, across = _BOX[:, 0] * length, _BOX[:, 1] * width
     boxes = drawing.in_map(np.stack([x + cos * along - sin * across, y + sin * along + cos * across], axis=-1))
-    paths = drawing.in_map(outcome.plans[0].prediction[1 : 1 + len(now), :, :2])
+    paths = drawing.in_map(result.plans[0].prediction[1 : 1 + len(now), :, :2])
     for slot, kind in enumerate(now[:, 8:].argmax(axis=1)):
         drawing.add("neighbor", slot, _LINE_LIST, boxes[slot], _NEIGHBORS[kind], 0.15)
         drawing.add("prediction", slot, _LINE_STRIP, paths[slot], _NEIGHBORS[kind], 0.15)
 
 
-def _draw_denoising(outcome: Outcome, drawing: _Drawing) -> None:
+def _draw_denoising(result: PlanResult, drawing: _Drawing) -> None:
     """From faint violet for the first step to white for the last."""
-    steps = drawing.in_map(outcome.plans[0].denoising_steps[..., :2], 3 * _LIFT)
+    steps = drawing.in_map(result.plans[0].denoising_steps[..., :2], 3 * _LIFT)
     for index, share in enumerate(np.linspace(0, 1, len(steps)).tolist()):
         drawing.add("denoising", index, _LINE_STRIP, steps[index], (0.5 + share / 2, share, 1.0, 0.3 + share / 2), 0.08)

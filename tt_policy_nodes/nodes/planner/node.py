@@ -19,13 +19,13 @@ from tt_policy_nodes.nodes.lease import Lease
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.planner import parameters as declared
 from tt_policy_nodes.nodes.planner import status
+from tt_policy_nodes.nodes.planner.backlog import TickBacklog
 from tt_policy_nodes.nodes.planner.guidance import GuidanceSwitches
 from tt_policy_nodes.nodes.planner.inputs import Inputs
 from tt_policy_nodes.nodes.planner.maps import Maps
 from tt_policy_nodes.nodes.planner.markers import Markers
 from tt_policy_nodes.nodes.planner.model import ModelChoice, choose_model, is_multi_step
-from tt_policy_nodes.nodes.planner.outputs import Outcome, Outputs
-from tt_policy_nodes.nodes.planner.pace import Pace
+from tt_policy_nodes.nodes.planner.outputs import Outputs, PlanResult
 from tt_policy_nodes.nodes.planner.parameters import InputSettings, ModelSettings, PlanSettings, ResamplingSettings
 from tt_policy_nodes.nodes.planner.readers import Tracked, read_lamps
 from tt_policy_nodes.planner import DiffusionPlanner, Guidance, Plan
@@ -47,7 +47,7 @@ _LATE = 1.0  # s; a plan that takes longer is reported at every tick
 
 
 class _NoPlan(Exception):
-    """Its arguments are the diagnostic's text and the cause."""
+    """This tick gets no plan. The arguments are the diagnostic's message and its `cause`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,17 +61,17 @@ class _Tick:
 
 
 @dataclass(eq=False)
-class _Job:
+class _PendingPlan:
     """A plan that is under way."""
 
     scene: Scene
     neighbors: list[Message]
     guidance: Guidance
-    doubts: list[str]
+    warnings: list[str]
     asked_at: int  # on the node's clock
     began: float  # on the wall clock
     times: dict[str, float] = field(default_factory=dict)  # ms
-    is_wanted: bool = True
+    is_cancelled: bool = False
 
 
 class PlannerNode:
@@ -91,15 +91,15 @@ class PlannerNode:
         self._scenes = SceneBuilder(Vehicle(**{size.name: parameters[size.name] for size in declared.VEHICLE}))
         self._guidance = GuidanceSwitches(host)
         self._period = 1 / PlanSettings(parameters).planning_frequency_hz
-        self._pace = Pace[_Tick](round(self._period * SECOND))
-        self._job: _Job | None = None
+        self._backlog = TickBacklog[_Tick](round(self._period * SECOND))
+        self._job: _PendingPlan | None = None
         self._recorded: tuple[int, int] | None = None  # the clock and the odometry's stamp at the last recorded tick
         self._previous_paths: np.ndarray | None = None
         self._turn_signals: list[TurnSignal] = []
-        self._status = status.Status(host, device.backend, self._pace)
+        self._status = status.TickReporter(host, device.backend, self._backlog)
 
         self._check(parameters)
-        self._announce(parameters)
+        self._log_defaults(parameters)
         self._maps = Maps(host, parameters)
         self._model = choose_model(parameters)
         self._planner = self._loaded(self._model, replaces=None)
@@ -118,15 +118,15 @@ class PlannerNode:
 
     def _tick(self) -> None:
         began = time.perf_counter()
-        self._pace.drop()
+        self._backlog.drop()
         try:
-            road, ego, route, tracked = self._present()
+            road, ego, route, tracked = self._read_inputs()
             self._record(ego, tracked)
             tick = _Tick(road, route, _unknown_lanelets(road, route), tracked)
             if self._job is None:
                 self._plan(tick, began)
             else:
-                self._pace.defer(tick, self._host.now())
+                self._backlog.defer(tick, self._host.now())
                 if (waited := (self._host.now() - self._job.asked_at) / SECOND) > _LATE:
                     raise _NoPlan(
                         status.SLOW, f"The plan has been running on {self._device.backend} for {waited:.1f} s."
@@ -136,7 +136,7 @@ class PlannerNode:
             if self._job is None:
                 self._lease.release()
 
-    def _present(self) -> tuple[Road, Ego, Route, Tracked | None]:
+    def _read_inputs(self) -> tuple[Road, Ego, Route, Tracked | None]:
         if self._maps.road is None:
             raise _NoPlan(status.NO_MAP, self._maps.problem or f"Waiting for {self._maps.topic}.")
         if missing := self._inputs.missing():
@@ -146,7 +146,7 @@ class PlannerNode:
         except InputError as error:
             raise _NoPlan(status.INVALID_INPUT, str(error)) from None
         if cause := self._inputs.too_old():
-            self._forget()
+            self._clear_histories()
             raise _NoPlan(status.OLD_INPUT, cause)
         return present
 
@@ -157,8 +157,8 @@ class PlannerNode:
             gap = (now - self._recorded[0]) / SECOND - self._period
             if gap > _GAP or ego.stamp < self._recorded[1]:
                 self._host.log.warning("Time has jumped, so the histories start anew.", every=5.0)
-                self._drop_job()
-                self._forget()
+                self._cancel_job()
+                self._clear_histories()
         self._recorded = now, ego.stamp
         self._scenes.record(ego, tracked.objects if tracked else None)
 
@@ -171,7 +171,8 @@ class PlannerNode:
         start = solver_start(scene, config, temperatures, self._noise, self._previous_paths, settings.delay_step)
         guidance = self._guidance.at_speed(scene.ego.speed)
         neighbors = [tick.tracked.messages[key] for key in scene.neighbors] if tick.tracked else []
-        job = self._job = _Job(scene, neighbors, guidance, self._doubts(scene, tick.unknown), self._host.now(), began)
+        warnings = self._input_warnings(scene, tick.unknown)
+        job = self._job = _PendingPlan(scene, neighbors, guidance, warnings, self._host.now(), began)
         job.times["preprocess"] = _milliseconds_since(began)
 
         def work() -> list[Plan]:
@@ -184,28 +185,29 @@ class PlannerNode:
         self._outputs.publish_next_light(scene.next_light, lights)
         self._markers.publish_scene(scene)
 
-    def _doubts(self, scene: Scene, unknown: Sequence[int]) -> list[str]:
-        doubts = self._inputs.in_other_frames()
+    def _input_warnings(self, scene: Scene, unknown: Sequence[int]) -> list[str]:
+        warnings = self._inputs.in_other_frames()
         if self._maps.problem:
-            doubts.append(self._maps.problem)
+            warnings.append(self._maps.problem)
         if unknown:
-            doubts.append(f"These lanelets of the route are not lanes of the map and are skipped: {_listed(unknown)}.")
+            skipped = _listed(unknown)
+            warnings.append(f"These lanelets of the route are not lanes of the map and are skipped: {skipped}.")
         if not scene.count("route_lanes"):
-            doubts.append(f"No lane of the route is within {RANGE:g} m of the vehicle.")
-        return doubts
+            warnings.append(f"No lane of the route is within {RANGE:g} m of the vehicle.")
+        return warnings
 
-    def _finish(self, job: _Job, result: Future[list[Plan]]) -> None:
+    def _finish(self, job: _PendingPlan, future: Future[list[Plan]]) -> None:
         self._job = None
-        if isinstance(error := result.exception(), ServerLostError):
+        if isinstance(error := future.exception(), ServerLostError):
             self._status.report(Level.ERROR, status.NO_SERVER, str(error))
             self._lease.release()
             self._previous_paths = None
-        elif job.is_wanted:
+        elif not job.is_cancelled:
             self._take_lease()
-            self._publish(job, result)
+            self._publish(job, future)
         if error or self._inputs.too_old():
-            self._pace.drop()
-        if waiting := self._pace.finished(job.asked_at, self._host.now()):
+            self._backlog.drop()
+        if waiting := self._backlog.finished(job.asked_at, self._host.now()):
             self._plan(waiting, time.perf_counter())
 
     def _take_lease(self) -> None:
@@ -217,34 +219,35 @@ class PlannerNode:
         except PolicyNodesError as error:
             self._host.log.warning(f"Planning without a lease on the device: {error}", every=5.0, key="lease")
 
-    def _publish(self, job: _Job, result: Future[list[Plan]]) -> None:
+    def _publish(self, job: _PendingPlan, future: Future[list[Plan]]) -> None:
         resumed = time.perf_counter()
         try:
-            outcome = self._outcome(job, result.result()) if self._device.has_values or result.exception() else None
+            plans = future.result()
+            result = self._postprocess(job, plans) if self._device.has_values else None
         except PolicyNodesError as error:
             self._status.report(Level.ERROR, str(error), scene=job.scene)
             return
 
-        if outcome:
-            self._outputs.publish_plan(outcome)
+        if result:
+            self._outputs.publish_plan(result)
         job.times["postprocess"] = _milliseconds_since(resumed)
         total = _milliseconds_since(job.began)
         self._status.latency.add(total)
         self._outputs.publish_times(job.times, total)
-        if outcome is None:
+        if result is None:
             self._status.report(
                 Level.WARN, status.NO_VALUES, "The mock card computes no values, so none are published.", job.scene
             )
             return
-        if job.doubts:
-            self._status.report(Level.WARN, status.DOUBTFUL_INPUT, " ".join(job.doubts), job.scene)
+        if job.warnings:
+            self._status.report(Level.WARN, status.DOUBTFUL_INPUT, " ".join(job.warnings), job.scene)
         else:
             self._status.report(Level.OK, "OK", scene=job.scene)
         if is_multi_step(self._host.parameters):
-            self._outputs.publish_solver(outcome, job.guidance.is_on)
-        self._markers.publish_plan(outcome)
+            self._outputs.publish_solver(result, job.guidance.is_on)
+        self._markers.publish_plan(result)
 
-    def _outcome(self, job: _Job, plans: list[Plan]) -> Outcome:
+    def _postprocess(self, job: _PendingPlan, plans: list[Plan]) -> PlanResult:
         settings, scene, ego = PlanSettings(self._host.parameters), job.scene, job.scene.ego
         for plan in plans:
             used = (plan.prediction[: 1 + len(job.neighbors)], plan.turn_indicator_logit, plan.denoising_steps)
@@ -263,20 +266,20 @@ class PlannerNode:
             signal.command(plan.turn_indicator_logit, ego.stamp, ego.turn_report, keep_offset, hold)
             for signal, plan in zip(self._turn_signals, plans, strict=False)
         ]
-        return Outcome(scene, job.neighbors, plans, trajectories, commands)
+        return PlanResult(scene, job.neighbors, plans, trajectories, commands)
 
-    def _forget(self) -> None:
+    def _clear_histories(self) -> None:
         self._scenes.clear()
-        self._pace.drop()
+        self._backlog.drop()
         self._recorded, self._previous_paths, self._turn_signals = None, None, []
 
-    def _drop_job(self) -> None:
+    def _cancel_job(self) -> None:
         if self._job:
-            self._job.is_wanted = False
+            self._job.is_cancelled = True
 
     def _on_clock_jump(self) -> None:
-        self._drop_job()
-        self._forget()
+        self._cancel_job()
+        self._clear_histories()
         self._inputs.forget_lights()
 
     def _on_parameters(self, parameters: Parameters, changed: set[str]) -> None:
@@ -288,8 +291,8 @@ class PlannerNode:
             self._lease.release()
             self._planner, self._model = self._loaded(model, replaces=self._planner), model
             self._previous_paths = None
-            self._drop_job()
-        self._pace.drop()
+            self._cancel_job()
+        self._backlog.drop()
         self._maps.use(road)
         self._configure(parameters)
         self._inputs.filter_again()
@@ -319,7 +322,7 @@ class PlannerNode:
         self._scenes.shift_x, self._scenes.interpolate = inputs.shift_x, inputs.use_time_interpolation
         self._scenes.neighbors.max_extrapolation = resampling.max_extrapolation_time if resampling.enable else None
 
-    def _announce(self, parameters: Parameters) -> None:
+    def _log_defaults(self, parameters: Parameters) -> None:
         self._log_unused([parameter.name for parameter in declared.UNUSED if parameters.is_given(parameter.name)])
         if absent := [size.name for size in declared.VEHICLE if not parameters.is_given(size.name)]:
             self._host.log.warning(f"Not set, so taken from Autoware's sample vehicle: {', '.join(absent)}.")

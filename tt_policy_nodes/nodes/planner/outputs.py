@@ -12,7 +12,7 @@ from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import Message, duration, has_field, header, make, message_class, stamp
 from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.host import Host
-from tt_policy_nodes.nodes.planner.bulk import Bulk
+from tt_policy_nodes.nodes.planner.array_encoder import ArrayEncoder
 from tt_policy_nodes.nodes.planner.guidance import TERMS
 from tt_policy_nodes.nodes.planner.inputs import MAP_FRAME
 from tt_policy_nodes.nodes.planner.parameters import FactorSettings
@@ -28,7 +28,7 @@ _POINT = "autoware_planning_msgs/msg/TrajectoryPoint"
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class PlanResult:
     """One tick's result. The lists have an item for each batch entry, but for `neighbors`."""
 
     scene: Scene
@@ -62,27 +62,27 @@ class Outputs:
         self._total_time = host.publisher("~/debug/processing_time_ms", autoware.FLOAT64_STAMPED, Qos())
         self._times = host.publisher("~/debug/processing_time_detail_ms", autoware.PROCESSING_TIME_TREE, Qos())
 
-    def publish_plan(self, outcome: Outcome) -> None:
-        time = outcome.scene.ego.stamp
+    def publish_plan(self, result: PlanResult) -> None:
+        time = result.scene.ego.stamp
         head = header(time, MAP_FRAME)
-        points = [_trajectory_points(trajectory) for trajectory in outcome.trajectories]
-        commands = [make(self._turn.type, stamp=stamp(time), command=command) for command in outcome.turn_commands]
+        points = [_trajectory_points(trajectory) for trajectory in result.trajectories]
+        commands = [make(self._turn.type, stamp=stamp(time), command=command) for command in result.turn_commands]
         self._candidates.publish(self._candidate_trajectories(head, points, commands))  # first: the vehicle follows it
         self._trajectory.publish(make(self._trajectory.type, header=head, points=points[0]))
         self._turn.publish(commands[0])
-        self._objects.send(_predicted_objects(head, outcome))
-        factors = self._planning_factors(outcome.trajectories[0], points[0])
+        self._objects.send(_predicted_objects(head, result))
+        factors = self._planning_factors(result.trajectories[0], points[0])
         self._factors.publish(make(self._factors.type, header=header(self._host.now(), MAP_FRAME), factors=factors))
 
-    def publish_solver(self, outcome: Outcome, is_guided: bool) -> None:
+    def publish_solver(self, result: PlanResult, is_guided: bool) -> None:
         entries = [
             f"[{index}]" + "".join(f"\n  - {term}" for term in TERMS if term in plan.guided_by)
-            for index, plan in enumerate(outcome.plans if is_guided else ())
+            for index, plan in enumerate(result.plans if is_guided else ())
         ]
         text = "Guidance Status:\n" + "\n".join(entries)
-        self._guidance.publish(make(self._guidance.type, stamp=stamp(outcome.scene.ego.stamp), data=text))
+        self._guidance.publish(make(self._guidance.type, stamp=stamp(result.scene.ego.stamp), data=text))
 
-        steps = np.stack([plan.denoising_steps for plan in outcome.plans], axis=1)
+        steps = np.stack([plan.denoising_steps for plan in result.plans], axis=1)
         axes = [
             {"label": label, "size": steps.shape[axis], "stride": int(np.prod(steps.shape[axis:]))}
             for axis, label in enumerate(("step", "batch", "time", "dim"))
@@ -152,8 +152,8 @@ def _point_at(step: int) -> Callable[..., Message]:
     return partial(message_class(_POINT), **vars(make(_POINT, time_from_start=duration(step * STEP))))
 
 
-def _predicted_objects(head: Message, outcome: Outcome) -> bytes:
-    bulk, step = Bulk(), duration(STEP)
+def _predicted_objects(head: Message, result: PlanResult) -> bytes:
+    encoder, step = ArrayEncoder(), duration(STEP)
     objects = [
         {
             "object_id": tracked.object_id,
@@ -164,9 +164,9 @@ def _predicted_objects(head: Message, outcome: Outcome) -> bytes:
                 "initial_pose_with_covariance": tracked.kinematics.pose_with_covariance,
                 "initial_twist_with_covariance": tracked.kinematics.twist_with_covariance,
                 "initial_acceleration_with_covariance": tracked.kinematics.acceleration_with_covariance,
-                "predicted_paths": [{"path": bulk.poses(path), "time_step": step, "confidence": 1.0}],
+                "predicted_paths": [{"path": encoder.poses(path), "time_step": step, "confidence": 1.0}],
             },
         }
-        for tracked, path in zip(outcome.neighbors, outcome.neighbor_paths, strict=True)
+        for tracked, path in zip(result.neighbors, result.neighbor_paths, strict=True)
     ]
-    return bulk.encode(make(autoware.PREDICTED_OBJECTS, header=head, objects=objects))
+    return encoder.encode(make(autoware.PREDICTED_OBJECTS, header=head, objects=objects))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tt_policy_nodes.nodes.diagnostics import Level, Recent
 from tt_policy_nodes.nodes.host import Host
-from tt_policy_nodes.nodes.planner.pace import Pace
+from tt_policy_nodes.nodes.planner.backlog import TickBacklog
 from tt_policy_nodes.planner.scene.builder import Scene
 
 # The first three are Autoware's words. What is wrong in particular goes into the value `cause`.
@@ -27,9 +27,9 @@ _COUNTED = {
 }
 
 
-class Status:
-    def __init__(self, host: Host, backend: str, pace: Pace) -> None:
-        self._host, self._backend, self._pace = host, backend, pace
+class TickReporter:
+    def __init__(self, host: Host, backend: str, backlog: TickBacklog) -> None:
+        self._host, self._backend, self._backlog = host, backend, backlog
         self.latency = Recent()  # ms
 
     def report(self, level: Level, text: str, cause: str = "", scene: Scene | None = None) -> None:
@@ -40,7 +40,7 @@ class Status:
             **({"cause": cause} if cause else {}),
             **{f"valid_{name}_count": scene.count(tensor) for name, tensor in _COUNTED.items() if scene},
             "backend": self._backend,
-            "skipped_ticks": self._pace.skipped,
+            "skipped_ticks": self._backlog.skipped,
             **self.latency.summary("processing_time_ms"),
         }
         self._host.diagnose("inference_status", level, text, values)

@@ -1,27 +1,28 @@
-"""The robot held against the checkpoint. `tt-policy doctor` prints this, and the node runs it when it is enabled."""
+"""Checks of the robot against the checkpoint. `tt-policy doctor` prints them, and the node runs them to enable."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+
+import numpy as np
 
 from tt_policy_nodes.control.findings import Finding
-from tt_policy_nodes.control.groups import Group
+from tt_policy_nodes.control.groups import Group, action_groups
 from tt_policy_nodes.control.ranges import check_range
 from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.messages.codec import SECOND
-from tt_policy_nodes.nodes.policy.description import Description
-from tt_policy_nodes.nodes.policy.inputs import Inputs
-from tt_policy_nodes.nodes.policy.sources import Source
+from tt_policy_nodes.nodes.host import Host
+from tt_policy_nodes.nodes.policy.description import RobotDescription
+from tt_policy_nodes.nodes.policy.inputs import RobotInputs
+from tt_policy_nodes.nodes.policy.sources import BrokenFrameError, Source
+from tt_policy_nodes.policy.embodiment import Embodiment
 
-if TYPE_CHECKING:
-    from tt_policy_nodes.policy.embodiment import Embodiment
-
+_PERIOD = 0.1  # seconds between the monitor's samples
 _SLOW = 0.8  # of the dataset's rate
 _MAX_SKEW = SECOND // 20  # for stamps ahead of the clock, which no transport delay explains
 
 
-def check_inputs(robot: Robot, inputs: Inputs, now: int) -> Iterator[Finding]:
+def check_inputs(robot: Robot, inputs: RobotInputs, now: int) -> Iterator[Finding]:
     for source in inputs.needed:
         if source.age(now) > source.window.max_age:
             yield Finding("error", inputs.describe(source, now))
@@ -29,13 +30,15 @@ def check_inputs(robot: Robot, inputs: Inputs, now: int) -> Iterator[Finding]:
             yield from _check_topics(robot, inputs, source)
 
 
-def check_state(robot: Robot, embodiment: Embodiment, inputs: Inputs, now: int) -> Iterator[Finding]:
+def check_state(robot: Robot, embodiment: Embodiment, inputs: RobotInputs, now: int) -> Iterator[Finding]:
     for key, source in inputs.state.items():
         if (values := source.at(now)) is not None:
             yield check_range(key, robot.state[key], embodiment.state[key], inputs.to_dataset(key, values[None]))
 
 
-def check_limits(groups: Sequence[Group], description: Description, inputs: Inputs, now: int) -> Iterator[Finding]:
+def check_limits(
+    groups: Sequence[Group], description: RobotDescription, inputs: RobotInputs, now: int
+) -> Iterator[Finding]:
     yield from description.findings()
     for group in groups:
         measured = inputs.measured(group.name, now) if group.action.route else None
@@ -43,12 +46,12 @@ def check_limits(groups: Sequence[Group], description: Description, inputs: Inpu
             yield Finding("error", problem)
 
 
-def _check_topics(robot: Robot, inputs: Inputs, source: Source) -> Iterator[Finding]:
+def _check_topics(robot: Robot, inputs: RobotInputs, source: Source) -> Iterator[Finding]:
     for topic in inputs.topics_of[source]:
         where, subscription, rate, delay = f"{source.name} ({topic.name})", topic.subscription, topic.rate, topic.delay
         warnings = []
         if not subscription.received:
-            warnings.append(f"is silent. {topic.trouble(source.window.max_age)}")
+            warnings.append(f"is silent. {topic.diagnosis(source.window.max_age)}")
         if rate is not None and rate < _SLOW * robot.fps:
             warnings.append(
                 f"comes at {rate:.1f} Hz, and the checkpoint was trained at {robot.fps:g} Hz. "
@@ -68,3 +71,55 @@ def _check_topics(robot: Robot, inputs: Inputs, source: Source) -> Iterator[Find
         if not warnings:
             at_rate = f" at {rate:.1f} Hz" if rate else ""
             yield Finding("ok", f"{where} comes{at_rate}, {(delay or 0) / 1e6:.0f} ms after its stamps.")
+
+
+class InputMonitor:
+    """Runs the checks again and again, without a policy, and keeps what the doctor reports."""
+
+    def __init__(self, host: Host, robot: Robot, embodiment: Embodiment) -> None:
+        self._host, self._robot, self._embodiment = host, robot, embodiment
+        self._groups = action_groups(robot, embodiment)
+        self._inputs = RobotInputs(host, robot, embodiment, self._groups)
+        self._description = RobotDescription(host, robot, self._groups)
+        self._extremes: dict[str, np.ndarray] = {}  # for each state key, its least and its most
+        self._last_healthy: list[Finding] = []
+        self._began: int | None = None
+        self._first_gap: Finding | None = None
+        self._has_decoded = False
+        host.timer(_PERIOD, self._sample)
+        host.on_clock_jump(self._inputs.clear)
+
+    def findings(self, recorded: bool) -> list[Finding]:
+        """A recording's topics end one after another, so it is judged at the last time that all were fresh."""
+        self._sample()
+        robot, states = self._robot, self._embodiment.state
+        return [
+            *(self._last_healthy if recorded and self._last_healthy else self._findings_at(self._host.now())),
+            *filter(None, [self._first_gap]),
+            *(check_range(key, robot.state[key], states[key], values) for key, values in self._extremes.items()),
+        ]
+
+    def _findings_at(self, now: int) -> list[Finding]:
+        return [
+            *check_inputs(self._robot, self._inputs, now),
+            *check_limits(self._groups, self._description, self._inputs, now),
+        ]
+
+    def _sample(self) -> None:
+        now, inputs = self._host.now(), self._inputs
+        self._began = now if self._began is None else self._began
+        for key, source in inputs.state.items():
+            if (values := source.at(now)) is not None:
+                seen = np.vstack([inputs.to_dataset(key, values[None]), *self._extremes.get(key, ())])
+                self._extremes[key] = np.array([seen.min(axis=0), seen.max(axis=0)])
+        if not self._has_decoded and (observation := inputs.observe()):
+            try:
+                observation.video()
+                self._has_decoded = True
+            except BrokenFrameError as error:
+                inputs.discard(error)
+        if not (problems := inputs.problems(now)):
+            self._last_healthy = self._findings_at(now)
+        elif self._last_healthy and not self._first_gap:
+            seconds = (now - self._began) / SECOND
+            self._first_gap = Finding("warning", f"The robot would hold after {seconds:.1f} s: {' '.join(problems)}")

@@ -16,14 +16,14 @@ ACTION_CHUNK = "tt_policy_nodes/msg/ActionChunk"
 
 
 @dataclass(frozen=True)
-class Chunk:
+class ActionChunk:
     observed: int
     instruction: str
     rows: dict[str, np.ndarray]  # for each group, [rows, columns], before joins and limits
     inference_time: float  # seconds of wall time
 
 
-def chunk_message(chunk: Chunk, groups: Sequence[Group], fps: float, sequence: int) -> Message:
+def chunk_message(chunk: ActionChunk, groups: Sequence[Group], fps: float, sequence: int) -> Message:
     return make(
         ACTION_CHUNK,
         header=header(chunk.observed),

@@ -19,7 +19,7 @@ from tt_policy_nodes.nodes.host import Host
 _START_SLACK = 0.1  # how far beyond a limit a motion may start: arms at rest sag against their stops
 
 
-class Description:
+class RobotDescription:
     def __init__(
         self,
         host: Host,

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tt_policy_nodes.control.groups import Group
-from tt_policy_nodes.nodes.policy.chunks import Chunk
-from tt_policy_nodes.nodes.policy.observation import Observation
-from tt_policy_nodes.nodes.policy.views import Drawn, Wanted
+from tt_policy_nodes.nodes.policy.chunks import ActionChunk
+from tt_policy_nodes.nodes.policy.inputs import Observation
+from tt_policy_nodes.nodes.policy.views import EncodedViews, SubscribedViews
 from tt_policy_nodes.policy.chunking import Overlap
 from tt_policy_nodes.policy.interface import Policy
 
@@ -20,14 +20,14 @@ class Request:
     observation: Observation
     instruction: str
     overlap: Overlap | None
-    views: Wanted
+    views: SubscribedViews
     may_command: bool  # the policy was enabled and all was well, from the observation until now
     cancelled: bool = False  # a stop has come since: nothing of the answer is sent
 
-    def run(self, policy: Policy, groups: Sequence[Group], has_values: bool) -> tuple[Chunk, Drawn]:
+    def run(self, policy: Policy, groups: Sequence[Group], has_values: bool) -> tuple[ActionChunk, EncodedViews]:
         began = time.perf_counter()
         video = self.observation.video()
         actions = policy.act(video, self.observation.state, self.instruction, overlap=self.overlap)
         rows = {group.name: group.to_ros(actions[group.name]) for group in groups} if has_values else {}
-        chunk = Chunk(self.observation.time, self.instruction, rows, time.perf_counter() - began)
+        chunk = ActionChunk(self.observation.time, self.instruction, rows, time.perf_counter() - began)
         return chunk, self.views.draw(policy, video, chunk) if has_values else []

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tt_policy_nodes.control.frames import Frames
+from tt_policy_nodes.control.frames import TransformBuffer
 from tt_policy_nodes.control.groups import Group
-from tt_policy_nodes.control.robot import Input, Robot, State
+from tt_policy_nodes.control.robot import Robot, Sensor, State
 from tt_policy_nodes.errors import ConfigError, InputError
 from tt_policy_nodes.messages.codec import SECOND, Message
 from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.messages.images import COMPRESSED_IMAGE, IMAGE
 from tt_policy_nodes.nodes.host import Host
-from tt_policy_nodes.nodes.policy.observation import BrokenFrameError, Observation
 from tt_policy_nodes.nodes.policy.sources import (
     ArraySource,
+    BrokenFrameError,
     CameraSource,
+    Frame,
     JointSource,
     PoseSource,
     Source,
@@ -28,18 +29,28 @@ from tt_policy_nodes.nodes.policy.sources import (
     Window,
     checked_pose,
 )
-from tt_policy_nodes.nodes.policy.topics import Reader, Topic
+from tt_policy_nodes.nodes.policy.topics import InputTopic, Reader
+from tt_policy_nodes.policy.embodiment import Embodiment
 from tt_policy_nodes.rotations import POSE_FORMATS
-
-if TYPE_CHECKING:
-    from tt_policy_nodes.policy.embodiment import Embodiment
 
 JOINT_STATE = "sensor_msgs/msg/JointState"
 _TF = "tf2_msgs/msg/TFMessage"
 _CAMERA_DEPTH, _STATE_DEPTH = 5, 50  # messages that may queue; several publishers share a state topic's queue
 
 
-class Inputs:
+@dataclass(frozen=True)
+class Observation:
+    time: int
+    frames: dict[str, list[Frame]]  # oldest first
+    state: dict[str, np.ndarray]  # [steps, width], in the dataset's units
+
+    def video(self) -> dict[str, np.ndarray]:
+        """Decodes the frames, which is work for the inference thread. A lone frame is not copied."""
+        clips = {key: [frame.rgb() for frame in frames] for key, frames in self.frames.items()}
+        return {key: clip[0][None] if len(clip) == 1 else np.stack(clip) for key, clip in clips.items()}
+
+
+class RobotInputs:
     def __init__(
         self,
         host: Host,
@@ -50,9 +61,9 @@ class Inputs:
     ) -> None:
         self._host, self._robot, self._embodiment, self._on_message = host, robot, embodiment, on_message
         self._step = SECOND / robot.fps
-        self.topics: dict[str, Topic] = {}
-        self.topics_of: dict[Source, list[Topic]] = {}
-        self._frames: dict[str, Frames] = {}  # by tf topic
+        self.topics: dict[str, InputTopic] = {}
+        self.topics_of: dict[Source, list[InputTopic]] = {}
+        self._transforms: dict[str, TransformBuffer] = {}  # by tf topic
         self._longest_age = max(
             section.max_age or robot.max_age for section in (*robot.cameras.values(), *robot.state.values())
         )
@@ -70,7 +81,7 @@ class Inputs:
         """What is wrong with an input that is missing or too old."""
         topics, limit = self.topics_of[source], source.window.max_age
         where = f"{source.name} ({', '.join(topic.name for topic in topics)})"
-        advice = " ".join(filter(None, (topic.trouble(limit) for topic in topics)))
+        advice = " ".join(filter(None, (topic.diagnosis(limit) for topic in topics)))
         late = [words for words, part in source.parts().items() if part.updated is None or now - part.updated > limit]
         heard = any(topic.subscription.received for topic in topics)
         which = f": {', '.join(late)}" if heard and any(late) else ""
@@ -81,7 +92,7 @@ class Inputs:
         )
 
     def why_nothing_new(self, now: int) -> str:
-        """The reason for a want of observations, while no input has yet passed its age limit."""
+        """Why there is no new observation, though no input has passed its age limit yet."""
         slowest = max(self.cameras.values(), key=lambda camera: camera.age(now))
         return f"The newest frame of {slowest.name} is {slowest.age(now) / SECOND:.2f} s old."
 
@@ -117,7 +128,7 @@ class Inputs:
         for source in self.topics_of:
             for part in source.parts().values():
                 part.clear()
-        for frames in self._frames.values():
+        for frames in self._transforms.values():
             frames.clear()
         for topic in self.topics.values():
             topic.clear()
@@ -132,7 +143,7 @@ class Inputs:
         samples = [source.at(wanted) for wanted in times]
         return [] if any(sample is None for sample in samples) else samples
 
-    def _window(self, section: Input, offsets: Sequence[int]) -> Window:
+    def _window(self, section: Sensor, offsets: Sequence[int]) -> Window:
         max_age = round((section.max_age or self._robot.max_age) * SECOND)
         # An observation is as old as its slowest camera.
         span = round(self._longest_age * SECOND - min(offsets[0], 0) * self._step)
@@ -142,7 +153,7 @@ class Inputs:
         for name in names:
             topic = self.topics.get(full_name := self._host.resolve(name))
             if topic is None:
-                topic = self.topics[full_name] = Topic(self._host, name, type_name, qos, self._on_message)
+                topic = self.topics[full_name] = InputTopic(self._host, name, type_name, qos, self._on_message)
             elif topic.subscription.type != type_name:
                 raise ConfigError(f"The robot file reads {name} as both {topic.subscription.type} and {type_name}.")
             if reader:
@@ -152,7 +163,7 @@ class Inputs:
     def _qos(self, names: Iterable[str], depth: int) -> Qos:
         """Inputs that share a topic share its QoS, so one override does for all."""
         robot, names = self._robot, set(names)
-        sharing: list[Input] = [camera for camera in robot.cameras.values() if camera.topic in names]
+        sharing: list[Sensor] = [camera for camera in robot.cameras.values() if camera.topic in names]
         sharing += [state for state in robot.state.values() if names.intersection(state.topic)]
         chosen = {section.qos for section in sharing if section.qos != "auto"}
         if len(chosen) > 1:
@@ -183,8 +194,8 @@ class Inputs:
         return source
 
     def _tf(self, name: str, window: Window, topic_name: str, qos: Qos, frame: str, child: str) -> Source:
-        is_new = topic_name not in self._frames
-        frames = self._frames.setdefault(topic_name, Frames(window.history))
+        is_new = topic_name not in self._transforms
+        frames = self._transforms.setdefault(topic_name, TransformBuffer(window.history))
         source = TfSource(name, window, frames, frame, child)
         self._listen(source, [topic_name], _TF, qos, None)
         if is_new:
@@ -208,14 +219,14 @@ class Inputs:
                 return source
         # The policy does not observe these joints, but a motion must still start from where they are.
         names = [topic.given_name for topic in self.topics.values() if topic.subscription.type == JOINT_STATE]
-        joints = JointSource(f"actions.{group.name}", self._window(Input(), [0]), group.columns, "position")
+        joints = JointSource(f"actions.{group.name}", self._window(Sensor(), [0]), group.columns, "position")
         self._listen(joints, names or ["/joint_states"], JOINT_STATE, Qos("auto", _STATE_DEPTH), joints.take)
         if group.kind == "joint_positions":
             self.needed.append(joints)
         return joints
 
 
-def _take_transforms(frames: Frames, topic: Topic | None, now: int, message: Message) -> None:
+def _take_transforms(frames: TransformBuffer, topic: InputTopic | None, now: int, message: Message) -> None:
     """Without a `topic`, the transforms are static."""
     errors = []
     for item in message.transforms:

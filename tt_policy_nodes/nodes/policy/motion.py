@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,14 +14,12 @@ from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.nodes.diagnostics import Recent
 from tt_policy_nodes.nodes.host import Host
-from tt_policy_nodes.nodes.policy.chunks import Chunk
-from tt_policy_nodes.nodes.policy.description import Description
-from tt_policy_nodes.nodes.policy.inputs import Inputs
-from tt_policy_nodes.nodes.policy.outputs import Outputs
+from tt_policy_nodes.nodes.policy.chunks import ActionChunk
+from tt_policy_nodes.nodes.policy.description import RobotDescription
+from tt_policy_nodes.nodes.policy.inputs import RobotInputs
+from tt_policy_nodes.nodes.policy.outputs import RobotOutputs
 from tt_policy_nodes.nodes.policy.parameters import PolicySettings
-
-if TYPE_CHECKING:
-    from tt_policy_nodes.policy.embodiment import Embodiment
+from tt_policy_nodes.policy.embodiment import Embodiment
 
 _LONGEST_PAUSE = SECOND // 4
 
@@ -34,22 +31,18 @@ class Motion:
         robot: Robot,
         embodiment: Embodiment,
         groups: Sequence[Group],
-        inputs: Inputs,
-        description: Description,
+        inputs: RobotInputs,
+        description: RobotDescription,
     ) -> None:
         settings = PolicySettings(host.parameters)
         self._description = description
         self._stops_for_each_chunk = settings.join == "stop_and_go"
         commanded = [group for group in groups if group.action.route]
         self.timeline = Timeline(commanded, robot.fps, settings.blend_time, settings.ease_in_speed)
-        travel = {
-            group.name: np.abs(
-                (embodiment.actions[group.name].high - embodiment.actions[group.name].low) / group.action.factors
-            )
-            for group in commanded
-        }
+        spans = {name: np.abs(key.high - key.low) for name, key in embodiment.actions.items()}
+        travel = {group.name: spans[group.name] / np.abs(group.action.factors) for group in commanded}
         routes = {} if settings.dry_run else by_route(robot, commanded)
-        self.outputs = Outputs(host, routes, self.timeline, inputs.measured, travel)
+        self.outputs = RobotOutputs(host, routes, self.timeline, inputs.measured, travel)
         self._jumps = {group.name: Recent() for group in commanded}
         self._turns = {group.name: Recent() for group in commanded}
         self._last_seams: dict[str, float] = {}
@@ -73,7 +66,7 @@ class Motion:
     def limits_differ(self, limits: Mapping[str, Limits]) -> bool:
         return any(not new.equals(self.timeline.limits[name]) for name, new in limits.items())
 
-    def start(self, chunk: Chunk, now: int) -> None:
+    def start(self, chunk: ActionChunk, now: int) -> None:
         """Set off from rest. Raises InputError, before any command, if the robot is out of limits or not measured."""
         self.timeline.limits.update(self._description.limits)
         rest = {}
@@ -87,7 +80,7 @@ class Motion:
         self.timeline.start(now, chunk.rows, rest, approach=self._stops_for_each_chunk)
         self.outputs.play()
 
-    def join(self, chunk: Chunk, now: int) -> None:
+    def join(self, chunk: ActionChunk, now: int) -> None:
         """A chunk whose rows are all past changes nothing, and the running one then runs out."""
         if not self.timeline.join(now, chunk.observed, chunk.rows):
             return

@@ -5,13 +5,13 @@ from __future__ import annotations
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element
 
 from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.groups import action_groups
 from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.control.robot_file import load_robot
+from tt_policy_nodes.device import DeviceManager
 from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError, ServerLostError
 from tt_policy_nodes.messages.codec import SECOND, Message
 from tt_policy_nodes.messages.endpoints import Qos
@@ -20,23 +20,20 @@ from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.lease import Lease
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.policy.checks import check_inputs, check_limits, check_state
-from tt_policy_nodes.nodes.policy.chunks import ACTION_CHUNK, Chunk, chunk_message
-from tt_policy_nodes.nodes.policy.description import Description
+from tt_policy_nodes.nodes.policy.chunks import ACTION_CHUNK, ActionChunk, chunk_message
+from tt_policy_nodes.nodes.policy.description import RobotDescription
 from tt_policy_nodes.nodes.policy.inference import Request
-from tt_policy_nodes.nodes.policy.inputs import Inputs
+from tt_policy_nodes.nodes.policy.inputs import RobotInputs
 from tt_policy_nodes.nodes.policy.motion import Motion
-from tt_policy_nodes.nodes.policy.observation import BrokenFrameError
-from tt_policy_nodes.nodes.policy.pace import Pace
 from tt_policy_nodes.nodes.policy.parameters import PARAMETERS, PolicySettings
-from tt_policy_nodes.nodes.policy.report import Report, Status
+from tt_policy_nodes.nodes.policy.report import Status, StatusReporter
+from tt_policy_nodes.nodes.policy.schedule import ReplanSchedule
+from tt_policy_nodes.nodes.policy.sources import BrokenFrameError
 from tt_policy_nodes.nodes.policy.states import TRANSITIONS, Event, PolicyState
-from tt_policy_nodes.nodes.policy.views import Drawn, Views
+from tt_policy_nodes.nodes.policy.views import EncodedViews, Views
 from tt_policy_nodes.policy.chunking import Overlap
 from tt_policy_nodes.policy.interface import Policy
 from tt_policy_nodes.policy.registry import load_policy, read_embodiment
-
-if TYPE_CHECKING:
-    from tt_policy_nodes.device import DeviceManager
 
 _NO_INSTRUCTION = "There is no instruction. Set the parameter 'instruction', or publish one on ~/instruction."
 
@@ -55,12 +52,12 @@ class PolicyNode:
         if embodiment.rows < 2 and settings.join != "stop_and_go":
             raise ConfigError("Chunks of one row cannot be joined. Set join:=stop_and_go.")
         self._groups = action_groups(robot, embodiment)
-        self._inputs = Inputs(host, robot, embodiment, self._groups, self._advance)
-        self._description = Description(host, robot, self._groups, self._on_description)
+        self._inputs = RobotInputs(host, robot, embodiment, self._groups, self._advance)
+        self._description = RobotDescription(host, robot, self._groups, self._on_description)
         self._motion = Motion(host, robot, embodiment, self._groups, self._inputs, self._description)
-        self._pace = Pace(embodiment.rows, robot.fps, settings.replan_interval)
+        self._schedule = ReplanSchedule(embodiment.rows, robot.fps, settings.replan_interval)
         self._views = Views(host, embodiment.cameras, self._groups)
-        self._report = Report(host, self._inputs, self._views, self._figures)
+        self._report = StatusReporter(host, self._inputs, self._views, self._figures)
         self._chunks = host.publisher("~/action_chunk", ACTION_CHUNK, Qos(depth=10))
         self._lease = Lease(device, "the policy is enabled")
 
@@ -129,7 +126,7 @@ class PolicyNode:
         self._hold("The clock went back.", self._last_time)
         self._cancel_request()
         self._inputs.clear()
-        self._pace.forget_time()
+        self._schedule.forget_time()
         self._observed, self._last_time = None, self._host.now()
 
     # Changes of state
@@ -158,19 +155,19 @@ class PolicyNode:
         for warning in warnings:
             self._host.log.warning(warning)
         self._handle(Event.ENABLE, now)
-        self._pace.forget_time()
+        self._schedule.forget_time()
         return True, " ".join(["Enabled.", *warnings])
 
     def _check(self, now: int) -> list[Finding]:
         ranges = list(check_state(self.robot, self.policy.embodiment, self._inputs, now))
         if not self._settings.check_state_range:
             ranges = [replace(finding, level="warning") for finding in ranges if finding.level != "ok"]
-        unheard = self._motion.outputs.unheard()
+        topics = self._motion.outputs.unsubscribed_topics()
         return [
             *check_inputs(self.robot, self._inputs, now),
             *ranges,
             *check_limits(self._groups, self._description, self._inputs, now),
-            *(Finding("warning", f"No controller listens on {topic}.") for topic in unheard),
+            *(Finding("warning", f"No controller listens on {topic}.") for topic in topics),
         ]
 
     def _hold(self, cause: str, reached: int, event: Event = Event.HOLD) -> None:
@@ -221,9 +218,9 @@ class PolicyNode:
         if self._settings.join == "stop_and_go":
             self._motion.finish(now)
             self._observed = now
-            self._pace.forget_time()
+            self._schedule.forget_time()
         elif self._request and not self._frame_error:
-            self._hold(self._missed_deadline(max(now - self._request.asked, self._pace.delay)), now, Event.LATE)
+            self._hold(self._missed_deadline(max(now - self._request.asked, self._schedule.delay)), now, Event.LATE)
         else:
             cause = self._frame_error or self._inputs.why_nothing_new(now)
             self._hold(f"The chunk ran out for want of a new observation. {cause}", now)
@@ -232,12 +229,13 @@ class PolicyNode:
         return (
             f"Missed the deadline: the next chunk is not ready when the last runs out. Inference takes at least "
             f"{delay / 1e6:.0f} ms, and twice that plus the cameras' delay must fit into a chunk's "
-            f"{self._pace.horizon / 1e6:.0f} ms. Use a faster back end, or join:=stop_and_go."
+            f"{self._schedule.horizon / 1e6:.0f} ms. Use a faster back end, or join:=stop_and_go."
         )
 
     def _ask(self, now: int, may_command: bool) -> None:
         timeline = self._motion.timeline
-        if not self._pace.is_due(now, timeline.end) or (observation := self._inputs.observe(self._observed)) is None:
+        is_due = self._schedule.is_due(now, timeline.end)
+        if not is_due or (observation := self._inputs.observe(self._observed)) is None:
             return
         if self._state is PolicyState.AUTOSTART:
             enabled, reply = self._enable(now)
@@ -246,44 +244,44 @@ class PolicyNode:
         overlap = None
         # In a dry run the robot has not followed the last chunk, so there is nothing to continue.
         continues = self._motion.is_moving and self._settings.join == "rtc" and not self._settings.dry_run
-        if continues and (rows := self._pace.overlap(now, observation.time, timeline.origin)):
+        if continues and (rows := self._schedule.overlap(now, observation.time, timeline.origin)):
             overlap = Overlap(elapsed=rows[0], frozen=rows[1], rate=self._settings.rtc_ramp_rate)
         request = Request(
-            now, observation, self._instruction, overlap, self._views.wanted(), may_command and self.enabled
+            now, observation, self._instruction, overlap, self._views.subscribed(), may_command and self.enabled
         )
         self._request, self._observed = request, observation.time
-        self._pace.asked(now)
+        self._schedule.asked(now)
         work = partial(request.run, self.policy, self._groups, self._device.has_values)
         self._host.infer(work, partial(self._on_answer, request))
 
-    def _on_answer(self, request: Request, answer: Future[tuple[Chunk, Drawn]]) -> None:
+    def _on_answer(self, request: Request, answer: Future[tuple[ActionChunk, EncodedViews]]) -> None:
         self._advance(infer=False)  # a stop that is due must come before the answer is used
         self._request, self._frame_error, now = None, None, self._last_time
         try:
-            chunk, drawn = answer.result()
+            chunk, views = answer.result()
         except BrokenFrameError as error:
             self._inputs.discard(error)
             self._frame_error = f"{error.frame.camera.name}: {error}"
-            self._pace.forget_time()
+            self._schedule.forget_time()
         except ServerLostError as error:
             self._handle(Event.FAULT, now, f"The device server was lost. {error}")
         except PolicyNodesError as error:
             self._handle(Event.FAULT, now, f"A chunk was dropped. {error}")
         else:
             self._inference_time.add(chunk.inference_time * 1e3)
-            self._pace.answered(max(now - request.asked, 0))
+            self._schedule.answered(max(now - request.asked, 0))
             if self._device.has_values and not request.cancelled:
                 self._use(request, chunk, now)
-                for publisher, data in drawn:
+                for publisher, data in views:
                     publisher.send(data)
         self._advance()
 
-    def _use(self, request: Request, chunk: Chunk, now: int) -> None:
-        age, delay = now - chunk.observed, max(now - request.asked, self._pace.delay)
+    def _use(self, request: Request, chunk: ActionChunk, now: int) -> None:
+        age, delay = now - chunk.observed, max(now - request.asked, self._schedule.delay)
         if request.may_command:
             if self._motion.is_moving:
                 self._motion.join(chunk, now)
-            elif self._state is PolicyState.TOO_SLOW and not self._pace.keeps_up(age, delay):
+            elif self._state is PolicyState.TOO_SLOW and not self._schedule.keeps_up(age, delay):
                 self._handle(Event.HOLD, now, self._missed_deadline(delay))  # or it would stop and go, unasked
             else:
                 self._start(chunk, now)
@@ -291,7 +289,7 @@ class PolicyNode:
         self._sequence += 1
         self._latency.add(age / 1e6)
 
-    def _start(self, chunk: Chunk, now: int) -> None:
+    def _start(self, chunk: ActionChunk, now: int) -> None:
         try:
             self._motion.start(chunk, now)
         except InputError as error:

@@ -15,7 +15,7 @@ from tt_policy_nodes.nodes.host import ActionClient, Host
 from tt_policy_nodes.nodes.policy import controllers
 
 _HOLD_TIME = 0.1  # seconds in which a trajectory controller comes to rest
-_HOLD_OVERSHOOT = 4 / 27  # of speed times that time: how far its cubic swings past the place to hold
+_HOLD_OVERSHOOT = 4 / 27  # the controller's cubic overshoots a hold by this * speed * hold time
 _MOVED = 0.1  # a held joint further than this from its command has been moved by something else
 _LOOK_AHEAD = 0.1  # seconds: a joint velocity is cut this long before it would reach a position limit
 _GRIPPER_DEADBAND = 0.05  # of the gripper's travel: each goal interrupts the last, so noise must not make goals
@@ -29,7 +29,7 @@ class _Gripper:
     goal: float | None = None
 
 
-class Outputs:
+class RobotOutputs:
     def __init__(
         self,
         host: Host,
@@ -43,7 +43,7 @@ class Outputs:
         self._trajectories: list[tuple[Publisher, Sequence[Group]]] = []
         self._streams: list[tuple[Publisher, str, Sequence[Group]]] = []
         self._grippers: list[_Gripper] = []
-        self._last: dict[str, np.ndarray] = {}  # the command in force at each controller, as far as we gave it
+        self._last: dict[str, np.ndarray] = {}  # the command in force at each controller, if it is ours
         self._interrupted = False
         for (route, topic), groups in routes.items():
             if route == "trajectory_topic":
@@ -68,7 +68,7 @@ class Outputs:
                 return f"Nobody serves the action {gripper.group.action.gripper_action}."
         return None
 
-    def unheard(self) -> list[str]:
+    def unsubscribed_topics(self) -> list[str]:
         """The command topics that no controller listens to."""
         publishers = [entry[0] for entry in self._trajectories] + [entry[0] for entry in self._streams]
         return [publisher.topic for publisher in publishers if not publisher.has_subscribers()]

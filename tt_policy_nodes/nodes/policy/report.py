@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.nodes.diagnostics import Level
 from tt_policy_nodes.nodes.host import Host
-from tt_policy_nodes.nodes.policy.inputs import Inputs
+from tt_policy_nodes.nodes.policy.inputs import RobotInputs
 from tt_policy_nodes.nodes.policy.views import Views
 
 _PERIOD = SECOND
-_NUMBER = re.compile(r"[-\d.]+")  # ages and delays change all the time, and are no news
+_NUMBER = re.compile(r"[-\d.]+")  # a status that differs only in its numbers is not new
 _LOG_AGAIN = 10 * SECOND
 
 
@@ -25,20 +25,22 @@ class Status:
     text: str
 
 
-class Report:
-    def __init__(self, host: Host, inputs: Inputs, views: Views, figures: Callable[[], Mapping[str, object]]) -> None:
+class StatusReporter:
+    def __init__(
+        self, host: Host, inputs: RobotInputs, views: Views, figures: Callable[[], Mapping[str, object]]
+    ) -> None:
         self._host, self._inputs, self._views, self._figures = host, inputs, views, figures
         self._shown = ""
         self._published = self._logged = 0
 
     def update(self, status: Status, instruction: str) -> None:
-        """A new state or cause is told at once, and a lasting one again from time to time."""
+        """A new state or cause is published at once, and a lasting one again from time to time."""
         now = self._host.now()
-        gist = _NUMBER.sub("", status.text)
-        is_new = gist != self._shown
+        wording = _NUMBER.sub("", status.text)
+        is_new = wording != self._shown
         if not is_new and 0 <= now - self._published < _PERIOD:
             return
-        self._shown, self._published = gist, now
+        self._shown, self._published = wording, now
         values = {"state": status.state, "instruction": instruction, **self._figures(), **self._input_figures(now)}
         self._host.diagnose("policy", status.level, status.text, values)
         self._views.show_status(instruction, status.level, status.text)

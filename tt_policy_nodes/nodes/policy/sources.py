@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tt_policy_nodes.control.frames import Frames, Pose
+from tt_policy_nodes.control.frames import Pose, TransformBuffer
 from tt_policy_nodes.control.history import History
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import Message
-from tt_policy_nodes.messages.images import image_size
+from tt_policy_nodes.messages.images import image_size, to_rgb
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Source(ABC):
 
     @abstractmethod
     def parts(self) -> Mapping[str, History[Any]]:
-        """All that must be fresh, each under the words that name it where it is missing. A lone part has none."""
+        """The histories that must be fresh, by their names in a message. A lone one is named ""."""
 
     @abstractmethod
     def at(self, time: int) -> Any:
@@ -67,6 +67,18 @@ class Frame:
     camera: CameraSource
     stamp: int
     message: Message
+
+    def rgb(self) -> np.ndarray:
+        try:
+            return to_rgb(self.message)
+        except InputError as error:
+            raise BrokenFrameError(self, error) from error
+
+
+class BrokenFrameError(InputError):
+    def __init__(self, frame: Frame, cause: InputError) -> None:
+        super().__init__(str(cause))
+        self.frame = frame
 
 
 class CameraSource(_Single):
@@ -112,18 +124,18 @@ class PoseSource(_Single):
 
 
 class TfSource(Source):
-    def __init__(self, name: str, window: Window, frames: Frames, frame: str, child: str) -> None:
+    def __init__(self, name: str, window: Window, frames: TransformBuffer, frame: str, child: str) -> None:
         super().__init__(name, window)
-        self._frames, self._ends = frames, (frame, child)
+        self._transforms, self._ends = frames, (frame, child)
 
     def parts(self) -> Mapping[str, History[Any]]:
-        histories = self._frames.histories(*self._ends)
+        histories = self._transforms.histories(*self._ends)
         if histories is None:
             return {"a path from {} to {}".format(*self._ends): self.window.history()}
         return {f"the transform to {child}": history for child, history in histories.items()}
 
     def at(self, time: int) -> np.ndarray | None:
-        return self._frames.pose(*self._ends, time, self.window.max_age)
+        return self._transforms.pose(*self._ends, time, self.window.max_age)
 
 
 class JointSource(Source):

@@ -15,7 +15,7 @@ Reader = Callable[[Message, int, int], None]  # the message, its stamp and the t
 MAX_LEAD = SECOND // 4  # how far a stamp may be ahead: simulators publish /clock as seldom as ten times a second
 
 
-class Topic:
+class InputTopic:
     def __init__(self, host: Host, name: str, type_name: str, qos: Qos, on_message: Callable[[], object]) -> None:
         self.given_name = name  # before remapping
         self.readers: list[Reader] = []
@@ -37,7 +37,7 @@ class Topic:
         self._arrivals.clear()
         self.delay = None
 
-    def trouble(self, max_age: int) -> str:
+    def diagnosis(self, max_age: int) -> str:
         """Why an input may get nothing of use from this topic, as far as that can be told."""
         subscription = self.subscription
         if not subscription.received:

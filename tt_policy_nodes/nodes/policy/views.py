@@ -20,7 +20,7 @@ from tt_policy_nodes.messages.endpoints import Publisher, Qos
 from tt_policy_nodes.messages.images import IMAGE, from_rgb
 from tt_policy_nodes.nodes.diagnostics import Level
 from tt_policy_nodes.nodes.host import Host
-from tt_policy_nodes.nodes.policy.chunks import Chunk
+from tt_policy_nodes.nodes.policy.chunks import ActionChunk
 from tt_policy_nodes.nodes.policy.controllers import pose_fields
 from tt_policy_nodes.policy.interface import Policy
 
@@ -31,7 +31,7 @@ _TEXT_COLOURS = {Level.OK: (1.0, 1.0, 1.0, 1.0), Level.WARN: (1.0, 0.8, 0.2, 1.0
 _PATH_POINTS = 16  # each costs a pass through the kinematics, for which the chunk waits
 _TEXT_HEIGHT, _TEXT_ABOVE_BASE = 0.03, 0.6  # metres
 
-Drawn = list[tuple[Publisher, bytes]]
+EncodedViews = list[tuple[Publisher, bytes]]
 
 
 def model_image_topic(camera: str) -> str:
@@ -40,33 +40,33 @@ def model_image_topic(camera: str) -> str:
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """What had subscribers when an inference began. It is drawn on the inference thread, clear of the streams."""
+class SubscribedViews:
+    """What had subscribers when an inference began. It is drawn on the inference thread, so that no command waits."""
 
     images: Mapping[str, Publisher]
     markers: Publisher | None
     groups: Sequence[Group]
     kinematics: Kinematics | None
 
-    def draw(self, policy: Policy, video: Mapping[str, np.ndarray], chunk: Chunk) -> Drawn:
-        drawn = []
+    def draw(self, policy: Policy, video: Mapping[str, np.ndarray], chunk: ActionChunk) -> EncodedViews:
+        views = []
         if self.images:
             cameras, pictures = policy.embodiment.cameras, policy.model_images(video)
             for key, publisher in self.images.items():
                 history = np.hstack(pictures[cameras.index(key) :: len(cameras)])  # oldest on the left
-                drawn.append((publisher, encode(from_rgb(history, chunk.observed))))
+                views.append((publisher, encode(from_rgb(history, chunk.observed))))
         if self.markers and (markers := [*self._pose_markers(chunk), *self._joint_markers(chunk)]):
-            drawn.append((self.markers, encode(make(_MARKERS, markers=markers))))
-        return drawn
+            views.append((self.markers, encode(make(_MARKERS, markers=markers))))
+        return views
 
-    def _pose_markers(self, chunk: Chunk) -> Iterator[Message]:
+    def _pose_markers(self, chunk: ActionChunk) -> Iterator[Message]:
         for group in self.groups:
             if group.kind == "pose" and (frame := group.action.frame):
                 poses = chunk.rows[group.name]
                 yield _path(group.name, frame, poses[:, :3])
                 yield _marker(f"ghost/{group.name}", 0, frame, "ARROW", (0.08, 0.01, 0.01), _GHOST_COLOUR, poses[-1])
 
-    def _joint_markers(self, chunk: Chunk) -> Iterator[Message]:
+    def _joint_markers(self, chunk: ActionChunk) -> Iterator[Message]:
         """Each hangs from the last link that the policy does not move, which the viewer finds in tf."""
         robot, groups = self.kinematics, [group for group in self.groups if group.kind == "joint_positions"]
         if robot is None or not groups:
@@ -106,9 +106,9 @@ class Views:
             self._kinematics = None
             self._host.log.warning(f"{error}. Its limits apply, but no path or ghost is drawn.")
 
-    def wanted(self) -> Wanted:
+    def subscribed(self) -> SubscribedViews:
         images = {key: publisher for key, publisher in self._images.items() if publisher.has_subscribers()}
-        return Wanted(
+        return SubscribedViews(
             images, self._markers if self._markers.has_subscribers() else None, self._groups, self._kinematics
         )
 

@@ -10,7 +10,7 @@ from tt_policy_nodes.messages.codec import SECOND
 _MARGIN = 1.5  # the next inference may take this much longer than the slowest recent one
 
 
-class Pace:
+class ReplanSchedule:
     def __init__(self, rows: int, fps: float, interval: float) -> None:
         self._rows, self._step, self._interval = rows, SECOND / fps, interval * SECOND
         self.horizon = (rows - 1) * self._step

@@ -19,7 +19,7 @@ _MARK_BYTES = struct.pack(f"{_ORDER}2d", *_MARK)
 _ONE = struct.pack(f"{_ORDER}I", 1)
 
 
-class Bulk:
+class ArrayEncoder:
     """For one message. Ask for its lists in the order in which they stand in it."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Pace(Generic[T]):
+class TickBacklog(Generic[T]):
     """Where plans usually fit the period, the tick waits for that plan, so a short stall loses none.
 
     On a slower back end it is skipped: each plan would start from an old tick, and leave a policy no time.
@@ -22,7 +22,7 @@ class Pace(Generic[T]):
         self._waiting: tuple[T, int] | None = None
 
     def defer(self, tick: T, now: int) -> None:
-        """Every tick begins with `drop`, so none is waiting yet."""
+        """Queue or skip a tick. The caller has dropped any earlier one."""
         if self._durations and median(self._durations) < self._period:
             self._waiting = tick, now
         else:
