@@ -3,5 +3,8 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 scripts/setup.sh --editable ".[ros,ttnn,dev]"
-# The full-size models on the mock card take as long as all the rest, so two processes halve the time.
-OMP_NUM_THREADS=1 exec .venv/bin/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder "$@"
+# uv installs no bytecode, and without any each child process would compile torch again.
+unset PYTHONDONTWRITEBYTECODE
+# Huge pages spare a full-size load most of its page faults.
+export OMP_NUM_THREADS=1 THP_MEM_ALLOC_ENABLE=1
+exec .venv/bin/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder "$@"
