@@ -114,7 +114,7 @@ def _antialiasing_axis(inputs: int, outputs: int, mode: Filter, in_float: bool) 
     scale = real(inputs) / real(outputs)
     stretch = max(scale, real(1))
     radius = real(0.5 if inputs == outputs else 1 if mode == "bilinear" else 2) * stretch
-    centres = (float(scale) * (np.arange(outputs)[:, None] + 0.5)).astype(real)
+    centres: np.ndarray = (float(scale) * (np.arange(outputs)[:, None] + 0.5)).astype(real)
     starts, ends = (((centres + side).astype(float) + 0.5).astype(int).clip(0, inputs) for side in (-radius, radius))
     taps = starts + np.arange(math.ceil((ends - starts).max() / step) * step)
     x = abs(((taps.astype(real) - centres).astype(float) + 0.5) * float(real(1) / stretch)).astype(real)

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from tt_policy_nodes.backends.cpu.resize import resize_antialiased, resize_by_area
-from tt_policy_nodes.groot.checkpoint.config import Version
 from tt_policy_nodes.groot.checkpoint.image_settings import ImageSettings
+from tt_policy_nodes.groot.checkpoint.releases import RELEASES, Version
 
 _N15_EDGE, _N15_CROP = 224, 0.95
 _N17_LEAST_PIXELS = 65536
@@ -20,17 +20,17 @@ class ImagePipeline:
     """RGB uint8 `[height, width, 3]` in, the same at the network's size out."""
 
     def __init__(self, version: Version, settings: ImageSettings, letterbox: bool | None) -> None:
-        self._version, self._settings = version, settings
-        always_pads = version == "N1.6" and not settings.use_albumentations
+        self._release, self._settings = RELEASES[version], settings
+        always_pads = self._release.torchvision_letterboxes and not settings.use_albumentations
         self.letterbox = (settings.letter_box_transform or always_pads) if letterbox is None else letterbox
 
     def __call__(self, frame: np.ndarray) -> np.ndarray:
         if self.letterbox:
             frame = _square(frame)
-        if self._version == "N1.5":
+        if not self._release.has_processor:
             return _n15(frame)
         frame = self._as_albumentations(frame) if self._settings.use_albumentations else self._as_torchvision(frame)
-        return _n16_patches(frame) if self._version == "N1.6" else _n17_patches(frame)
+        return _to_qwen_patches(frame) if self._release.qwen3_vl else _to_eagle_patches(frame)
 
     def _as_albumentations(self, frame: np.ndarray) -> np.ndarray:
         settings = self._settings
@@ -73,12 +73,12 @@ def _n15(frame: np.ndarray) -> np.ndarray:
     return resize_antialiased(cropped, (_N15_EDGE, _N15_EDGE), "bilinear", in_float=True)
 
 
-def _n16_patches(frame: np.ndarray) -> np.ndarray:
+def _to_eagle_patches(frame: np.ndarray) -> np.ndarray:
     height, width = (max(1, round(side / 28)) * 28 for side in frame.shape[:2])
     return np.asarray(Image.fromarray(frame).resize((width, height), Image.Resampling.BICUBIC))
 
 
-def _n17_patches(frame: np.ndarray) -> np.ndarray:
+def _to_qwen_patches(frame: np.ndarray) -> np.ndarray:
     sides = frame.shape[:2]
     height, width = (round(side / 32) * 32 for side in sides)
     if height * width < _N17_LEAST_PIXELS:

@@ -9,7 +9,7 @@ from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.groot.checkpoint.config import GrootConfig
 
 _LONGEST_TOKEN = 128  # characters; with it, a huge text is refused before it is tokenized
-_SEAM_TOKENS = 2  # an instruction's ends may tokenize differently next to N1.6's surrounding text
+_BORDER_TOKENS = 2  # an instruction's ends may tokenize differently next to N1.6's surrounding text
 
 
 class PromptForm:
@@ -21,9 +21,9 @@ class PromptForm:
         formalize: bool,
         budget: int,
     ) -> None:
-        self._version, self._special, self._tokenize = config.version, config.backbone, tokenize
+        self._release, self._special, self._tokenize = config.release, config.backbone, tokenize
         self._image_tokens, self._formalize, self.budget = image_tokens, formalize, budget
-        self.most_text_tokens = len(self._ids("")) - sum(image_tokens) + budget + _SEAM_TOKENS
+        self.most_text_tokens = len(self._ids("")) - sum(image_tokens) + budget + _BORDER_TOKENS
 
     def __call__(self, instruction: str) -> list[int]:
         if not isinstance(instruction, str):
@@ -46,14 +46,14 @@ class PromptForm:
             [special.vision_start_token_id, *[special.image_token_id] * count, special.vision_end_token_id]
             for count in self._image_tokens
         ]
-        if self._version == "N1.7":
+        if self._release.qwen3_vl:
             return [*start, *words("user\n"), *(token for image in images for token in image), *words(text), *end]
 
         ids = [*start, *words("system\nYou are a helpful assistant."), *end, *start]
-        lead = "user\n" + (text if self._version == "N1.6" else "")
+        lead = "user\n" + (text if self._release.instruction_first else "")
         for number, image in enumerate(images, 1):
             ids += words(f"{lead}<image {number}>") + image
             lead = ""
-        if self._version == "N1.6":
+        if self._release.instruction_first:
             return ids + end
         return [*ids, *words(text), *end, *start, *words("assistant\n")]
