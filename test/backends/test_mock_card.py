@@ -42,16 +42,25 @@ def listening():
     return {socket.laddr for socket in psutil.Process().net_connections() if socket.status == psutil.CONN_LISTEN}
 
 
-@pytest.mark.parametrize("card", ["p150", "n150"])
+@on_mock_card
+def test_both_full_size_models_fit_a_p150_with_all_buckets(tmp_path, monkeypatch):
+    """The one load that goes the whole way from the file."""
+    check_both_full_size_models(tmp_path, monkeypatch, "11x10", with_weights=True)
+
+
 @in_own_process
-def test_both_full_size_models_fit_one_card_with_all_buckets(tmp_path, monkeypatch, card):
-    monkeypatch.setenv("TT_POLICY_MOCK_CARD", card)
+def test_both_full_size_models_fit_an_n150_with_all_buckets(tmp_path, monkeypatch):
+    monkeypatch.setenv("TT_POLICY_MOCK_CARD", "n150")
+    check_both_full_size_models(tmp_path, monkeypatch, "8x8", with_weights=False)
+
+
+def check_both_full_size_models(tmp_path, monkeypatch, grid, with_weights):
     scene, _ = read_case("typical")
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     of_pytest = listening()
     with DeviceManager("mock") as device:
-        if card != "p150":  # one load goes the whole way from the file
+        if not with_weights:
             skip_the_weights(monkeypatch)
         chunk = policy_workload(device, write_full_size("n17", tmp_path / "groot"), "new_embodiment", (640, 480))
         planner = DiffusionPlanner.load(write_seeded(tmp_path / "planner"), device)
@@ -61,7 +70,7 @@ def test_both_full_size_models_fit_one_card_with_all_buckets(tmp_path, monkeypat
         guided = device.costs()["planner"]
         planner.plan(scene)
         costs, memory = device.costs(), device.memory()
-        assert not device.has_values and {"p150": "11x10", "n150": "8x8"}[card] in device.description
+        assert not device.has_values and grid in device.description
         assert listening() == of_pytest
     assert not list(Path().iterdir())
     assert_within(costs["planner"], *PLAN)

@@ -51,9 +51,10 @@ INLINE void sum_taps(const Axis across, const sample* row, number* out, long tap
                                                2, -1, 5, -1, 8, -1, 11, -1, -1, -1, -1, -1, -1, -1, -1, -1);
 #pragma GCC unroll 2
     for (long x = 0; x < across.outputs; ++x) {
+        const sample* first = row + 3L * across.starts[x];
         __m256i sum = {0};
         for (long tap = 0; tap < taps; tap += 4) {
-            const __m256i four = _mm256_broadcastsi128_si256(_mm_loadu_si128((void*)(row + 3L * across.starts[x] + 3 * tap)));
+            const __m256i four = _mm256_broadcastsi128_si256(_mm_loadu_si128((void*)(first + 3 * tap)));
             const __m256i weights = _mm256_broadcastq_epi64(_mm_loadl_epi64((void*)(across.weights + x * taps + tap)));
             sum = _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_shuffle_epi8(four, by_colour), weights));
         }
