@@ -5,7 +5,7 @@ import pytest
 
 from support.card import on_mock_card
 from tt_policy_nodes.bench import measure
-from tt_policy_nodes.bench.peers import Peer
+from tt_policy_nodes.bench.peers import PeerProgram
 from tt_policy_nodes.cli.main import main
 
 
@@ -32,7 +32,10 @@ def test_each_call_is_timed_in_its_phases(tmp_path, capsys, backend):
 
 def test_a_peer_gets_the_same_new_inputs_as_we_do_and_one_that_fails_is_left_out(tmp_path, capsys, caplog, monkeypatch):
     videos = []
-    peers = [Peer("broken", lambda *arguments: 1 / 0), Peer("idle", lambda video, *rest: videos.append(video["front"]))]
+    peers = [
+        PeerProgram("broken", lambda *arguments: 1 / 0),
+        PeerProgram("idle", lambda video, *rest: videos.append(video["front"])),
+    ]
     monkeypatch.setattr(measure, "policy_peers", lambda *arguments: peers)
     (entry,) = (entry for entry in bench(tmp_path, "--backend", "torch").values() if "peer" in entry)
     assert entry["peer"]["ratio"] == entry["peer"]["latency_ms"]["p50"] / entry["latency_ms"]["p50"]

@@ -17,7 +17,7 @@ import numpy as np
 
 from tt_policy_nodes.backends.cuda.gpu import gpu_count, is_interpreted
 from tt_policy_nodes.bench.card_model import TRACE_BYTES_PER_PROGRAM, with_bounds
-from tt_policy_nodes.bench.peers import Peer, onnx_peers, policy_peers
+from tt_policy_nodes.bench.peers import PeerProgram, onnx_peers, policy_peers
 from tt_policy_nodes.bench.timing import WARM_UP, matmul_gflops, peak_memory, percentiles, seconds_of
 from tt_policy_nodes.bench.workloads import Workload
 from tt_policy_nodes.device import DeviceManager
@@ -83,7 +83,7 @@ def _is_emulated(device: DeviceManager) -> bool:
     return on_simulator or (device.backend == "cuda" and is_interpreted())
 
 
-def _fastest(peers: Sequence[Peer], workload: Workload) -> Peer | None:
+def _fastest(peers: Sequence[PeerProgram], workload: Workload) -> PeerProgram | None:
     best = {}
     for peer in peers:
         try:
@@ -93,7 +93,7 @@ def _fastest(peers: Sequence[Peer], workload: Workload) -> Peer | None:
     return min(best, key=best.__getitem__, default=None)
 
 
-def _times(device: DeviceManager, workload: Workload, peer: Peer | None, runs: int) -> dict[str, Any]:
+def _times(device: DeviceManager, workload: Workload, peer: PeerProgram | None, runs: int) -> dict[str, Any]:
     """Our calls and the peer's alternate, so that other load on the machine meets both alike."""
     moments, peer_seconds = [], []
     for number in range(1, WARM_UP + runs + 1):

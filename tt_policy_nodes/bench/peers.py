@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Peer:
+class PeerProgram:
     name: str
     call: Callable[..., Any]  # takes the arguments of our own call
     onnx_version: str | None = None  # if it is ONNX Runtime, whose call gives the ego's points
@@ -34,7 +34,7 @@ def has_onnx_peer(folder: Path) -> bool:
     return find_spec("onnxruntime") is not None and all((folder / name).exists() for name in SPLIT_GRAPHS)
 
 
-def onnx_peers(folder: Path, gpu: int | None) -> Iterator[Peer]:
+def onnx_peers(folder: Path, gpu: int | None) -> Iterator[PeerProgram]:
     """ONNX Runtime on each of its providers that starts. Without `gpu`, on the CPU alone."""
     if find_spec("onnxruntime") is None:
         raise ConfigError("--onnx needs the onnxruntime package. Install it with pip.")
@@ -44,10 +44,10 @@ def onnx_peers(folder: Path, gpu: int | None) -> Iterator[Peer]:
         if provider in onnxruntime.get_available_providers() and (name == "CPU" or gpu is not None):
             planner = OnnxPlanner(folder, torch.get_num_threads(), provider, None if name == "CPU" else gpu)
             if planner.provider == provider:  # one that cannot start gives way to the CPU's
-                yield Peer(f"ONNX Runtime {planner.version} on {name}", planner.plan, planner.version)
+                yield PeerProgram(f"ONNX Runtime {planner.version} on {name}", planner.plan, planner.version)
 
 
-def policy_peers(checkpoint: Checkpoint, tag: str, data_config: str | None, gpu: int | None) -> Iterator[Peer]:
+def policy_peers(checkpoint: Checkpoint, tag: str, data_config: str | None, gpu: int | None) -> Iterator[PeerProgram]:
     """The publisher's own program, if it is installed."""
     device = "cpu" if gpu is None else f"cuda:{gpu}"
     try:
@@ -57,4 +57,4 @@ def policy_peers(checkpoint: Checkpoint, tag: str, data_config: str | None, gpu:
         log.warning("The publisher's package is installed, but did not load %s: %s", checkpoint.folder, gist(error))
         return
     if found:
-        yield Peer(f"{found[0]} on {device}", found[1])
+        yield PeerProgram(f"{found[0]} on {device}", found[1])

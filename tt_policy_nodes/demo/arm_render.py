@@ -33,14 +33,14 @@ _Shapes = Iterator[tuple[float, Callable[[np.ndarray], object]]]  # how far each
 
 
 @dataclass(frozen=True)
-class Camera:
+class PinholeCamera:
     eye: np.ndarray
     axes: np.ndarray  # rows: right, down and forward
     focal: float  # in widths of the picture
     size: tuple[int, int]
 
     @classmethod
-    def looking(cls, eye: Sequence[float], at: Sequence[float], focal: float, size: tuple[int, int]) -> Camera:
+    def looking(cls, eye: Sequence[float], at: Sequence[float], focal: float, size: tuple[int, int]) -> PinholeCamera:
         forward = np.subtract(at, eye)
         right = np.cross(forward, [0, 0, 1])
         axes = np.array([right, np.cross(forward, right), forward])
@@ -54,8 +54,10 @@ class Camera:
         return ((pixels + np.divide(self.size, 2)) * (1 << _SHIFT)).astype(np.int32), depths
 
 
-_FRONT = Camera.looking((0.62, 0.0, 0.5), (0.215, 0.0, 0.02), 1.5, CAMERA_SIZE)
-_ONLOOKER = Camera.looking((0.85, -0.55, 0.55), (0.15, 0.0, 0.1), 1.55, (2 * PICTURE_SIZE[0], 2 * PICTURE_SIZE[1]))
+_FRONT = PinholeCamera.looking((0.62, 0.0, 0.5), (0.215, 0.0, 0.02), 1.5, CAMERA_SIZE)
+_ONLOOKER = PinholeCamera.looking(
+    (0.85, -0.55, 0.55), (0.15, 0.0, 0.1), 1.55, (2 * PICTURE_SIZE[0], 2 * PICTURE_SIZE[1])
+)
 
 
 def front_view(positions: np.ndarray, blocks: np.ndarray) -> np.ndarray:
@@ -65,7 +67,7 @@ def front_view(positions: np.ndarray, blocks: np.ndarray) -> np.ndarray:
 def wrist_view(positions: np.ndarray, blocks: np.ndarray) -> np.ndarray:
     frames = link_frames(positions)
     hand = frames[4]
-    camera = Camera((hand @ [0, -0.035, -0.01, 1])[:3], hand[:3, :3].T, 0.6, CAMERA_SIZE)
+    camera = PinholeCamera((hand @ [0, -0.035, -0.01, 1])[:3], hand[:3, :3].T, 0.6, CAMERA_SIZE)
     return _paint(_filled(camera, TABLE_COLOUR), camera, frames, blocks)
 
 
@@ -84,19 +86,21 @@ def overview(positions: np.ndarray, blocks: np.ndarray, trail: np.ndarray, capti
     return picture
 
 
-def _filled(camera: Camera, colour: tuple[int, int, int]) -> np.ndarray:
+def _filled(camera: PinholeCamera, colour: tuple[int, int, int]) -> np.ndarray:
     picture = np.empty((camera.size[1], camera.size[0], 3), np.uint8)
     return cv2.rectangle(picture, (0, 0), camera.size, colour, cv2.FILLED)
 
 
-def _paint(picture: np.ndarray, camera: Camera, frames: np.ndarray, blocks: np.ndarray, outline: int = 0) -> np.ndarray:
+def _paint(
+    picture: np.ndarray, camera: PinholeCamera, frames: np.ndarray, blocks: np.ndarray, outline: int = 0
+) -> np.ndarray:
     shapes = [*_block_faces(camera, blocks), *_links(camera, frames, outline)]
     for _, paint in sorted(shapes, key=lambda shape: -shape[0]):
         paint(picture)
     return picture
 
 
-def _block_faces(camera: Camera, blocks: np.ndarray) -> _Shapes:
+def _block_faces(camera: PinholeCamera, blocks: np.ndarray) -> _Shapes:
     corners = np.column_stack([blocks, np.zeros(len(blocks))])[:, None] + _CORNERS
     for own, pixels, depths, colour in zip(corners, *camera.project(corners), COLOURS.values(), strict=True):
         if depths.min() < _NEAREST:
@@ -110,7 +114,7 @@ def _block_faces(camera: Camera, blocks: np.ndarray) -> _Shapes:
                 yield float(depths[0] + depths[7]) / 2, paint
 
 
-def _links(camera: Camera, frames: np.ndarray, outline: int) -> _Shapes:
+def _links(camera: PinholeCamera, frames: np.ndarray, outline: int) -> _Shapes:
     starts = frames[[0, 1, 2, 3, 4, 5, 5], :3, 3]  # the last is the fixed finger
     ends = starts + frames[[0, 1, 2, 3, 4, 5, 4], :3, 2] * np.array([*LENGTHS, LENGTHS[5]])[:, None]
     pixels, depths = camera.project(np.stack([starts, ends], axis=1))

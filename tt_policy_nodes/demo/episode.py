@@ -20,7 +20,7 @@ W = TypeVar("W", bound=World)
 
 _START = 1_700_000_000 * SECOND
 _STEP = SECOND // 10
-_PATIENCE = 10 * SECOND  # for the node's first command
+_FIRST_COMMAND_TIMEOUT = 10 * SECOND
 
 
 def run_episode(
@@ -44,7 +44,7 @@ def run_episode(
         device.start()
         while world.outcome is None:
             bus.run_until(bus.time + _STEP)
-            if not world.has_begun and bus.time > _START + _PATIENCE:
+            if not world.has_begun and bus.time > _START + _FIRST_COMMAND_TIMEOUT:
                 raise PolicyNodesError(f"{node.NAME} sent no command. It last said: {bus.last_line or 'nothing'}")
     return world
 

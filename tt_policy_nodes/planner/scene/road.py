@@ -39,7 +39,7 @@ _SPEED = re.compile(r"\s*(\d{1,4}\.?\d*)\s*(\S*)\s*")
 _SPEED_UNITS = {"": 1 / 3.6, "km/h": 1 / 3.6, "kmh": 1 / 3.6, "mph": 0.44704, "m/s": 1.0, "mps": 1.0}
 
 
-class _Shapes:
+class _Polylines:
     """Polylines with equally many points. Their boxes rule out most of a large map in one comparison."""
 
     def __init__(self, lines: Sequence[np.ndarray], count: int) -> None:
@@ -69,7 +69,7 @@ class Road:
         self.line_string_max_step = line_string_max_step
         self.lanelets = _usable_lanelets(lanelet_map)
         self._index = {lanelet.id: index for index, lanelet in enumerate(self.lanelets)}
-        self._centres = _Shapes([resample(_centre_line(lane), _LANE_POINTS) for lane in self.lanelets], _LANE_POINTS)
+        self._centres = _Polylines([resample(_centre_line(lane), _LANE_POINTS) for lane in self.lanelets], _LANE_POINTS)
         sides = [(lanelet.left, lanelet.right) for lanelet in self.lanelets]
         self._bounds = np.array([[resample(bound.points, _LANE_POINTS) for bound in pair] for pair in sides])
         types = np.array([[_bound_type(bound.type) for bound in pair] for pair in sides])
@@ -78,7 +78,7 @@ class Road:
 
         areas = [area for area in lanelet_map.polygons if area.type == "intersection_area" and len(area.points) > 1]
         areas.sort(key=lambda area: area.id)
-        self._polygons = _Shapes([resample(area.points, _POLYGON_POINTS) for area in areas], _POLYGON_POINTS)
+        self._polygons = _Polylines([resample(area.points, _POLYGON_POINTS) for area in areas], _POLYGON_POINTS)
 
         pieces = [
             (piece, _LINE_STRING_TYPES.index(line.type))
@@ -86,7 +86,7 @@ class Road:
             if line.type in _LINE_STRING_TYPES and len(line.points) > 1
             for piece in cut_smoothly(line.points, _LINE_POINTS, line_string_max_step)
         ]
-        self._line_strings = _Shapes([piece for piece, _ in pieces], _LINE_POINTS)
+        self._line_strings = _Polylines([piece for piece, _ in pieces], _LINE_POINTS)
         self._line_string_types = np.eye(len(_LINE_STRING_TYPES), dtype=np.float32)[[kind for _, kind in pieces]]
 
     def unknown(self, route: Iterable[int]) -> list[int]:
