@@ -15,7 +15,7 @@ from tt_policy_nodes.nodes.planner.array_encoder import ArrayEncoder
 from tt_policy_nodes.nodes.planner.inputs import MAP_FRAME
 from tt_policy_nodes.nodes.planner.outputs import PlanResult
 from tt_policy_nodes.nodes.planner.parameters import DebugSettings
-from tt_policy_nodes.planner.scene.builder import Scene
+from tt_policy_nodes.planner.scene.builder import SceneSnapshot
 from tt_policy_nodes.planner.scene.lights import Light
 from tt_policy_nodes.planner.scene.road import LIGHT_COLUMN
 
@@ -47,7 +47,7 @@ class Markers:
         names = ("route", "lane", "linestring", "light", "plan", "neighbor", "denoising")
         self._publishers = {name: host.publisher(f"~/debug/{name}_marker", _MARKERS, Qos(depth=10)) for name in names}
 
-    def publish_scene(self, scene: Scene) -> None:
+    def publish_scene(self, scene: SceneSnapshot) -> None:
         settings = DebugSettings(self._host.parameters)
         if settings.publish_debug_route:
             self._publish("route", scene, partial(_draw_lanes, "route_lanes", _ROUTE), lifetime=0.2)
@@ -62,7 +62,7 @@ class Markers:
             self._publish(name, result.scene, partial(draw, result))
 
     def _publish(
-        self, name: str, scene: Scene, draw: Callable[[_Drawing], None], lifetime: float | None = None
+        self, name: str, scene: SceneSnapshot, draw: Callable[[_Drawing], None], lifetime: float | None = None
     ) -> None:
         if self._publishers[name].has_subscribers():
             drawing = _Drawing(scene, lifetime)
@@ -73,7 +73,7 @@ class Markers:
 class _Drawing:
     """Without a `lifetime`, it replaces the last drawing and outlasts a slow plan."""
 
-    def __init__(self, scene: Scene, lifetime: float | None) -> None:
+    def __init__(self, scene: SceneSnapshot, lifetime: float | None) -> None:
         self.scene = scene
         self._encoder = ArrayEncoder()
         head = header(scene.ego.stamp, MAP_FRAME)
@@ -100,7 +100,7 @@ def _colour(red: float, green: float, blue: float, alpha: float = 1.0) -> Messag
     return make("std_msgs/msg/ColorRGBA", r=red, g=green, b=blue, a=alpha)
 
 
-def _lanes(scene: Scene, name: str) -> tuple[np.ndarray, list[Light]]:
+def _lanes(scene: SceneSnapshot, name: str) -> tuple[np.ndarray, list[Light]]:
     lanes = scene.tensors[name][: scene.count(name)]
     return lanes, [Light(index) for index in lanes[:, 0, LIGHT_COLUMN : LIGHT_COLUMN + len(Light)].argmax(axis=1)]
 

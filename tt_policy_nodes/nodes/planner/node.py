@@ -33,8 +33,8 @@ from tt_policy_nodes.planner.checkpoint.config import read_config
 from tt_policy_nodes.planner.scene.builder import (
     Ego,
     Route,
-    Scene,
     SceneBuilder,
+    SceneSnapshot,
     Vehicle,
     require_autoware_shapes,
     solver_start,
@@ -64,7 +64,7 @@ class _Tick:
 class _PendingPlan:
     """A plan that is under way."""
 
-    scene: Scene
+    scene: SceneSnapshot
     neighbors: list[Message]
     guidance: Guidance
     warnings: list[str]
@@ -185,7 +185,7 @@ class PlannerNode:
         self._outputs.publish_next_light(scene.next_light, lights)
         self._markers.publish_scene(scene)
 
-    def _input_warnings(self, scene: Scene, unknown: Sequence[int]) -> list[str]:
+    def _input_warnings(self, scene: SceneSnapshot, unknown: Sequence[int]) -> list[str]:
         warnings = self._inputs.in_other_frames()
         if self._maps.problem:
             warnings.append(self._maps.problem)

@@ -17,7 +17,7 @@ from tt_policy_nodes.nodes.planner.guidance import TERMS
 from tt_policy_nodes.nodes.planner.inputs import MAP_FRAME
 from tt_policy_nodes.nodes.planner.parameters import FactorSettings
 from tt_policy_nodes.planner import Plan
-from tt_policy_nodes.planner.scene.builder import Scene
+from tt_policy_nodes.planner.scene.builder import SceneSnapshot
 from tt_policy_nodes.planner.scene.neighbors import STEP
 from tt_policy_nodes.planner.trajectory import Trajectory
 
@@ -31,7 +31,7 @@ _POINT = "autoware_planning_msgs/msg/TrajectoryPoint"
 class PlanResult:
     """One tick's result. The lists have an item for each batch entry, but for `neighbors`."""
 
-    scene: Scene
+    scene: SceneSnapshot
     neighbors: Sequence[Message]  # the TrackedObject in each used slot
     plans: Sequence[Plan]
     trajectories: Sequence[Trajectory]

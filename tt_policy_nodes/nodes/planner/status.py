@@ -5,7 +5,7 @@ from __future__ import annotations
 from tt_policy_nodes.nodes.diagnostics import Level, Recent
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.planner.backlog import TickBacklog
-from tt_policy_nodes.planner.scene.builder import Scene
+from tt_policy_nodes.planner.scene.builder import SceneSnapshot
 
 # The first three are Autoware's words. What is wrong in particular goes into the value `cause`.
 NO_MAP = "Map data not loaded"
@@ -32,7 +32,7 @@ class TickReporter:
         self._host, self._backend, self._backlog = host, backend, backlog
         self.latency = Recent()  # ms
 
-    def report(self, level: Level, text: str, cause: str = "", scene: Scene | None = None) -> None:
+    def report(self, level: Level, text: str, cause: str = "", scene: SceneSnapshot | None = None) -> None:
         if level != Level.OK:
             write = self._host.log.error if level == Level.ERROR else self._host.log.warning
             write(f"{text}. {cause}" if cause else text, every=5.0, key=text)

@@ -67,7 +67,7 @@ class Route:
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class SceneSnapshot:
     tensors: dict[str, np.ndarray]  # what `DiffusionPlanner.plan` takes, with a start of zeros
     ego: Ego
     frame: Pose  # of the tensors and of the plan
@@ -103,7 +103,9 @@ class SceneBuilder:
         else:
             self.neighbors.update(objects)
 
-    def build(self, config: PlannerConfig, road: Road, route: Route, lights: Mapping[int, Sequence[Lamp]]) -> Scene:
+    def build(
+        self, config: PlannerConfig, road: Road, route: Route, lights: Mapping[int, Sequence[Lamp]]
+    ) -> SceneSnapshot:
         if not self._ego:
             raise InputError("A scene needs at least one recorded tick.")
         ego, shift = self._ego[-1], self.vehicle.centre if self.shift_x else 0.0
@@ -129,7 +131,7 @@ class SceneBuilder:
         }
         groups = (road.lanelets[index].traffic_light for index in ahead)
         next_light = next((group for group in groups if group is not None), None)
-        return Scene(tensors, ego, frame, shift, self.vehicle.centre - shift, ids, next_light)
+        return SceneSnapshot(tensors, ego, frame, shift, self.vehicle.centre - shift, ids, next_light)
 
     def _ego_history(self, frame: Pose, shift: float) -> np.ndarray:
         positions = np.array([tick.pose.position for tick in self._ego])
@@ -165,7 +167,7 @@ def require_autoware_shapes(config: PlannerConfig) -> None:
 
 
 def solver_start(
-    scene: Scene,
+    scene: SceneSnapshot,
     config: PlannerConfig,
     temperatures: Sequence[float],
     noise: np.random.Generator,
