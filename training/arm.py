@@ -129,7 +129,7 @@ class Learner:
     def _network(self) -> GrootNetwork:
         """Built anew for each step, because building folds the weights."""
         model = GrootModel(TorchOps(), self.weights, self._config, self._robot)
-        return GrootNetwork(model, [self._size], self._form.most_text_tokens)
+        return GrootNetwork(model, [self._size], self._form.most_text_tokens, keeps_prefix=False)
 
 
 def _run(stages: Sequence[Stage], shared: Tensors, batched: Tensors) -> Tensors:

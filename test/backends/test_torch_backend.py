@@ -16,3 +16,9 @@ def test_the_fast_product_equals_the_differentiable_one_and_keeps_nan(activation
     )
     assert fast[2].isnan().all()
     torch.testing.assert_close(fast, plain, equal_nan=True)
+
+
+def test_padding_and_static_shapes_are_separate_and_only_exact_shapes_keep_a_prefix():
+    stated = [(ops.static, ops.keeps_prefix) for ops in (TorchOps(), TorchOps(32))]
+    assert stated == [(False, True), (True, False)]
+    assert TorchOps(static=True).static and not TorchOps(32, static=False).static

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from tt_policy_nodes.backends.card import access
 from tt_policy_nodes.errors import ConfigError
@@ -11,7 +11,21 @@ from tt_policy_nodes.errors import ConfigError
 if TYPE_CHECKING:
     from tt_policy_nodes.backends.graph import Backend
 
-BACKENDS = ("auto", "ttnn", "torch", "cuda", "mock")
+
+class Traits(NamedTuple):
+    """What is known of a back end before it is opened. An open one's `Ops` state the rest."""
+
+    has_float32: bool = True
+    has_values: bool = True  # else every result is zeros
+
+
+TRAITS = {
+    "ttnn": Traits(has_float32=False),
+    "torch": Traits(),
+    "cuda": Traits(),
+    "mock": Traits(has_float32=False, has_values=False),
+}
+BACKENDS = ("auto", *TRAITS)
 PRECISIONS = ("accurate", "fast", "float32")
 
 log = logging.getLogger(__name__)
@@ -39,6 +53,8 @@ def resolve_backend(name: str, device_id: int = 0, precision: str = "accurate") 
 
 
 def open_backend(name: str, device_id: int, fast: bool, threads: int | None, float32: bool = False) -> Backend:
+    if float32 and not TRAITS[name].has_float32:
+        raise ConfigError(f"A card cannot compute in float32. Use backend:=cuda or torch in place of {name}.")
     if name == "torch":
         from tt_policy_nodes.backends.torch_backend import TorchBackend
 
@@ -47,8 +63,6 @@ def open_backend(name: str, device_id: int, fast: bool, threads: int | None, flo
         from tt_policy_nodes.backends.cuda.backend import open_gpu
 
         return open_gpu(device_id, float32, threads)
-    if float32:
-        raise ConfigError(f"A card cannot compute in float32. Use backend:=cuda or torch in place of {name}.")
 
     claim = access.claim(device_id, mock=name == "mock")
     try:

@@ -95,9 +95,7 @@ class Call:
     stages: Sequence[Stage]
     inputs: Mapping[str, torch.Tensor]  # the same object as last time is not uploaded again, so never change one
     outputs: Sequence[str]
-    late_inputs: Callable[[], Mapping[str, torch.Tensor]] = (
-        dict  # makes those that can wait, while the first stage runs
-    )
+    late_inputs: Callable[[], Mapping[str, torch.Tensor]] = dict  # makes more of them while the first stage runs
 
 
 class Backend(ABC):
@@ -107,12 +105,10 @@ class Backend(ABC):
     description: str
     precision: str  # the one in force, which is "float32" wherever the values are those of float32
 
-    @abstractmethod
-    def prepare(self, graphs: Sequence[Graph]) -> None:
+    def prepare(self, graphs: Sequence[Graph]) -> None:  # noqa: B027
         """Make these graphs, and no others, ready to run."""
 
-    @abstractmethod
-    def release(self) -> None:
+    def release(self) -> None:  # noqa: B027
         """Undo `prepare`. Nothing may be allocated on a card between the two."""
 
     @abstractmethod
@@ -131,5 +127,5 @@ class Backend(ABC):
         """The cause of a library's error on one line, with the remedy if the back end knows one."""
         return gist(error) or type(error).__name__
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        self.release()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch.nn import functional
 
-from tt_policy_nodes.backends.ops import Activation, Heads, Linear, Norm, Ops, Precision, Tensor
+from tt_policy_nodes.backends.ops import MASKED, Activation, Heads, Linear, Norm, Ops, Precision, Tensor
 
 
 class Affine(NamedTuple):
@@ -49,6 +49,12 @@ def padded(x: torch.Tensor, rows: int, width: int | None = None, value: float = 
     return functional.pad(x, (0, extra_columns, 0, rows - x.shape[-2]), value=value)
 
 
+def padding_mask(ops: Ops, used: int) -> Tensor | None:
+    """The mask of a self-attention whose `used` rows are padded to whole tiles. None if they fill them."""
+    rows = ops.aligned(used)
+    return None if rows == used else ops.constant(padded(torch.zeros(rows, used), rows, rows, MASKED), Precision.HALF)
+
+
 @dataclass(frozen=True)
 class Weights:
     """A checkpoint's tensors under a prefix, in float32. `read` takes a full name and the shape that it must have."""
@@ -72,8 +78,8 @@ class Weights:
 class Stream:
     """A residual stream. Updates wait for the next norm, so that a back end can add and normalise in one pass."""
 
-    def __init__(self, ops: Ops, x: Tensor) -> None:
-        self._ops, self._terms = ops, [x]
+    def __init__(self, ops: Ops, x: Tensor | None = None) -> None:
+        self._ops, self._terms = ops, [] if x is None else [x]
         self._gate: Tensor | None = None  # of the last term
 
     def add(self, update: Tensor, gate: Tensor | None = None) -> None:
@@ -95,11 +101,11 @@ class Stream:
 class Mlp:
     def __init__(self, ops: Ops, fc1: Affine, activation: Activation, fc2: Affine, precision: Precision) -> None:
         self._ops = ops
-        self.fc1 = ops.make_linear(*fc1, precision, activation)
-        self.fc2 = ops.make_linear(*fc2, precision)
+        self.fc1 = ops.linear_layer(*fc1, precision, activation)
+        self.fc2 = ops.linear_layer(*fc2, precision)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._ops.linear(self._ops.linear(x, self.fc1), self.fc2)
+        return self._ops.linear(self.fc1(x), self.fc2)  # `self.fc2(...)` would keep its input in L1 until it returns
 
 
 class _Attention:
@@ -109,7 +115,7 @@ class _Attention:
         self._ops = ops
         self._size = out.weight.shape[1] // count
         self._heads = Heads(count, count, ops.aligned(self._size), precision)
-        self._out = ops.make_linear(self._pad(out.weight, 1), out.bias, precision)
+        self._out = ops.linear_layer(self._pad(out.weight, 1), out.bias, precision)
 
     def _pad(self, x: torch.Tensor, axis: int) -> torch.Tensor:
         if self._heads.size == self._size:
@@ -119,7 +125,7 @@ class _Attention:
 
     def _projection(self, *layers: Affine) -> Linear:
         weight, bias = stacked(layers)
-        return self._ops.make_linear(self._pad(weight, 0), self._pad(bias, 0), self._heads.precision)
+        return self._ops.linear_layer(self._pad(weight, 0), self._pad(bias, 0), self._heads.precision)
 
 
 class SelfAttention(_Attention):
@@ -130,8 +136,7 @@ class SelfAttention(_Attention):
     def __call__(
         self, x: Tensor, batch: int, mask: Tensor | None, rotation: tuple[Tensor, Tensor] | None = None
     ) -> Tensor:
-        mixed = self._ops.attention(self._ops.linear(x, self._qkv), self._heads, batch, mask, rotation)
-        return self._ops.linear(mixed, self._out)
+        return self._out(self._ops.attention(self._qkv(x), self._heads, batch, mask, rotation))
 
 
 class CrossAttention(_Attention):
@@ -141,11 +146,10 @@ class CrossAttention(_Attention):
         self._kv = self._projection(*qkv[1:])
 
     def keys(self, context: Tensor) -> tuple[Tensor, ...]:
-        return self._ops.keys(self._ops.linear(context, self._kv), self._heads)
+        return self._ops.keys(self._kv(context), self._heads)
 
     def lasting_keys(self, context: Tensor) -> tuple[Tensor, ...]:
         return self._ops.lasting_keys(context, self._kv, self._heads)
 
     def __call__(self, x: Tensor, keys: tuple[Tensor, ...], mask: Tensor | None) -> Tensor:
-        mixed = self._ops.cross_attention(self._ops.linear(x, self._q), keys, self._heads, mask)
-        return self._ops.linear(mixed, self._out)
+        return self._out(self._ops.cross_attention(self._q(x), keys, self._heads, mask))

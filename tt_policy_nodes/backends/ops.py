@@ -10,7 +10,7 @@ import enum
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -19,6 +19,7 @@ import torch
 from tt_policy_nodes.errors import DeviceError
 
 Tensor: TypeAlias = Any  # a back end's own tensor; networks read its `shape` and hand it back, nothing more
+HostTensor: TypeAlias = torch.Tensor  # float32, on the CPU
 Activation: TypeAlias = Literal["gelu", "gelu_tanh", "silu", "relu"]
 Binary: TypeAlias = Literal["subtract", "multiply", "divide", "minimum", "maximum", "less"]
 
@@ -40,7 +41,12 @@ class Precision(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Linear:
+class _Layer:
+    ops: Ops | None = field(default=None, kw_only=True, repr=False)  # with which a call runs it
+
+
+@dataclass(frozen=True)
+class Linear(_Layer):
     """`activation(x @ weight.T + bias)`, with the tensors in whatever form the back end multiplies fastest."""
 
     weight: Tensor
@@ -48,9 +54,13 @@ class Linear:
     activation: Activation | None
     precision: Precision
 
+    def __call__(self, x: Tensor) -> Tensor:
+        assert self.ops is not None, "Only a layer from `Ops.linear_layer` can be called."
+        return self.ops.linear(x, self)
+
 
 @dataclass(frozen=True)
-class Norm:
+class Norm(_Layer):
     """LayerNorm or RMSNorm. At `SPLIT` precision its result is good only as the input of a `SPLIT` linear."""
 
     gain: Tensor | None
@@ -58,6 +68,10 @@ class Norm:
     epsilon: float
     rms: bool
     precision: Precision
+
+    def __call__(self, x: Tensor) -> Tensor:
+        assert self.ops is not None, "Only a layer from `Ops.norm_layer` can be called."
+        return self.ops.norm(x, self)
 
 
 @dataclass(frozen=True)
@@ -107,6 +121,7 @@ class Ops(ABC):
 
     tile: int  # attention lengths, head sizes and group heights are multiples of this
     static: bool  # every shape must be known before the first call
+    keeps_prefix = False  # its tensors are the host's own, so work on a prompt's start can be kept between calls
 
     def __init__(self) -> None:
         self.cancelled = threading.Event()
@@ -119,27 +134,28 @@ class Ops(ABC):
         if self.cancelled.is_set():
             raise DeviceError("The device was closed.")
 
+    def linear_layer(
+        self, weight: HostTensor, bias: HostTensor | None, precision: Precision, activation: Activation | None = None
+    ) -> Linear:
+        return replace(self.make_linear(weight, bias, precision, activation), ops=self)
+
+    def norm_layer(
+        self, gain: HostTensor | None, bias: HostTensor | None, epsilon: float, precision: Precision, rms: bool = False
+    ) -> Norm:
+        return replace(self.make_norm(gain, bias, epsilon, precision, rms), ops=self)
+
     @abstractmethod
-    def constant(self, values: torch.Tensor, precision: Precision) -> Tensor: ...
+    def constant(self, values: HostTensor, precision: Precision) -> Tensor: ...
 
     @abstractmethod
     def make_linear(
-        self,
-        weight: torch.Tensor,
-        bias: torch.Tensor | None,
-        precision: Precision,
-        activation: Activation | None = None,
+        self, weight: HostTensor, bias: HostTensor | None, precision: Precision, activation: Activation | None = None
     ) -> Linear:
         """`weight` is `[out, in]`."""
 
     @abstractmethod
     def make_norm(
-        self,
-        gain: torch.Tensor | None,
-        bias: torch.Tensor | None,
-        epsilon: float,
-        precision: Precision,
-        rms: bool = False,
+        self, gain: HostTensor | None, bias: HostTensor | None, epsilon: float, precision: Precision, rms: bool = False
     ) -> Norm: ...
 
     @abstractmethod
@@ -160,7 +176,7 @@ class Ops(ABC):
         return reduce(self.add, terms)
 
     def add_norm(self, terms: Sequence[Tensor], gate: Tensor | None, norm: Norm) -> tuple[list[Tensor], Tensor]:
-        """Terms that add up to `total(terms, gate)`, as few as came free, and the norm of that sum."""
+        """The sum `total(terms, gate)` and its norm. A kernel that does not store the sum returns its terms instead."""
         total = self.total(terms, gate)
         return [total], self.norm(total, norm)
 

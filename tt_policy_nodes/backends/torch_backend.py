@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tt_policy_nodes.backends.cpu.library import cpu_features, load_kernels
 from tt_policy_nodes.backends.cpu.ops import CpuOps
-from tt_policy_nodes.backends.graph import Backend, Call, Graph, Pixels, Stage
+from tt_policy_nodes.backends.graph import Backend, Call, Pixels, Stage
 from tt_policy_nodes.backends.torch_ops import TorchOps
 from tt_policy_nodes.errors import DeviceError
 
@@ -54,12 +54,6 @@ class TorchBackend(Backend):
         if fast and self.precision != "fast":
             self.description += " (the fast precision needs a CPU with AVX-512 BF16)"
 
-    def prepare(self, graphs: Sequence[Graph]) -> None:
-        pass
-
-    def release(self) -> None:
-        pass
-
     def run(self, call: Call) -> Generator[None, None, dict[str, Tensor]]:
         values = {
             name: x.to(self.ops.device, None if isinstance(call.graph.inputs.get(name), Pixels) else torch.float32)
@@ -76,6 +70,3 @@ class TorchBackend(Backend):
 
     def costs(self, stages: Sequence[Stage]) -> dict[str, dict[str, int]]:
         return {stage.name: {"flops": self._flops[stage]} for stage in stages}
-
-    def close(self) -> None:
-        pass

@@ -55,17 +55,19 @@ _BINARY: dict[Binary, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 class TorchOps(Ops):
-    def __init__(self, tile: int = 1, device: str = "cpu", half: torch.dtype = torch.float32) -> None:
-        """With `tile=32` the networks pad, mask and choose buckets as on the card, which tests use.
+    def __init__(
+        self, tile: int = 1, device: str = "cpu", half: torch.dtype = torch.float32, static: bool | None = None
+    ) -> None:
+        """With `tile=32` the networks pad and mask as on the card, and by default choose buckets too. Tests use that.
 
         `half` is the type of the products and attentions of layers that are not wide. All else is float32.
         """
         super().__init__()
-        self.tile, self.static, self.device = tile, tile > 1, torch.device(device)
+        self.tile, self.static, self.device = tile, tile > 1 if static is None else static, torch.device(device)
         self._half = half
-        self._packs = (
-            self.device.type == "cpu" and platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
-        )
+        on_cpu = self.device.type == "cpu"
+        self.keeps_prefix = on_cpu and not self.static
+        self._packs = on_cpu and platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
         self.flops = 0  # of all products so far
 
     def dtype(self, precision: Precision) -> torch.dtype:
@@ -104,9 +106,8 @@ class TorchOps(Ops):
         if not layer.weight.is_mkldnn:
             return _ACTIVATIONS[layer.activation](functional.linear(x, layer.weight, layer.bias))
         fused, after = (layer.activation, None) if layer.activation in _FUSED else (None, layer.activation)
-        return _ACTIVATIONS[after](
-            torch.ops.mkldnn._linear_pointwise.default(x, layer.weight, layer.bias, *_FUSED[fused])
-        )
+        y = torch.ops.mkldnn._linear_pointwise.default(x, layer.weight, layer.bias, *_FUSED[fused])
+        return _ACTIVATIONS[after](y)
 
     def map_groups(self, function: Callable[[Tensor, int], Tensor], x: Tensor, groups: int) -> Tensor:
         if self.device.type != "cpu":

@@ -9,9 +9,8 @@ from ctypes import addressof
 import torch
 from torch import Tensor
 
-from tt_policy_nodes.backends.cpu.layers import KernelLinear, KernelNorm, dense
+from tt_policy_nodes.backends.cpu.layers import KernelLinear, KernelNorm, Mixer, dense
 from tt_policy_nodes.backends.cpu.library import LinearStruct, NormStruct
-from tt_policy_nodes.backends.cpu.mixer import Mixer
 from tt_policy_nodes.backends.layers import padded
 from tt_policy_nodes.backends.ops import Activation, Heads, Linear, MixerLayers, Norm, Precision
 from tt_policy_nodes.backends.torch_ops import TorchOps
@@ -111,9 +110,8 @@ class CpuOps(TorchOps):
         self.flops += 4 * rows * width * keys
         out, v = q.new_empty(rows, width), kv.data_ptr() + 4 * (kv_stride - width)
         addresses = q.data_ptr(), v - 4 * width, v, 0 if mask is None else mask.data_ptr(), out.data_ptr()
-        if not self._kernels.attention(
-            *addresses, q_stride, kv_stride, batch, rows // batch, keys, heads.count, heads.size
-        ):
+        sizes = q_stride, kv_stride, batch, rows // batch, keys, heads.count, heads.size
+        if not self._kernels.attention(*addresses, *sizes):
             raise MemoryError
         return out
 

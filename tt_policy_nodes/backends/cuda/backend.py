@@ -77,7 +77,8 @@ class CudaBackend(CapturingBackend):
                 "with torch's usual wheel, and needs a C compiler and Python's headers.",
                 gist(error)[:300] or type(error).__name__,
             )
-            self.ops, kernels = TorchOps(TILE, stream.device, half), "torch's own operations (without Triton)"
+            self.ops = TorchOps(TILE, stream.device, half, static=True)
+            kernels = "torch's own operations (without Triton)"
         self.description = (
             f"cuda with torch {torch.__version__} on {stream.name}, accurate precision "
             f"(GR00T's products in {str(half).removeprefix('torch.')}), {kernels}"
@@ -155,9 +156,7 @@ class CudaBackend(CapturingBackend):
 def _triton_ops(device: str, half: torch.dtype) -> TorchOps:
     """Runs one kernel, since Triton finds out only then whether it can compile."""
     os.environ.setdefault("TRITON_CACHE_DIR", str(cache_folder() / "triton"))
-    os.environ.setdefault(
-        "TRITON_DEFAULT_FP_FUSION", "1"
-    )  # as when the kernels were tuned; Triton warns if it is unset
+    os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # as the kernels were tuned; unset, Triton warns
     from tt_policy_nodes.backends.cuda.ops import TritonOps
 
     ops = TritonOps(TILE, device, half)

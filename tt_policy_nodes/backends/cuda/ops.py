@@ -21,7 +21,7 @@ class TritonOps(TorchOps):
     """Streams, constants and the arithmetic of norms are float32. Layers that are not wide multiply in `half`."""
 
     def __init__(self, tile: int, device: str, half: torch.dtype) -> None:
-        super().__init__(tile, device, half)
+        super().__init__(tile, device, half, static=True)
         self._packs = False
         # The interpreter's time goes by the number of blocks. A GPU needs many small ones to fill its cores.
         self.large_blocks = self.device.type == "cpu"

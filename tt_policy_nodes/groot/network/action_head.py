@@ -12,8 +12,9 @@ from dataclasses import dataclass
 import torch
 from torch.nn.functional import silu
 
+from tt_policy_nodes.backends import layers
 from tt_policy_nodes.backends.layers import Affine, CrossAttention, Mlp, SelfAttention, Stream, Weights, padded
-from tt_policy_nodes.backends.ops import MASKED, Linear, Norm, Ops, Precision, Tensor
+from tt_policy_nodes.backends.ops import Linear, Norm, Ops, Precision, Tensor
 from tt_policy_nodes.groot.checkpoint.config import GrootConfig, HeadConfig
 from tt_policy_nodes.groot.network.blocks import DIFFUSERS
 from tt_policy_nodes.policy.embodiment import Embodiment
@@ -42,8 +43,8 @@ class DitBlock:
         if head.use_alternate_vl_dit:
             self.reads = "text" if index % (2 * head.attend_text_every_n_blocks) == 0 else "image"
         scales, shifts = weights.linear("norm1.linear", 2 * width, width)(conditions).chunk(2, dim=1)
-        self.norm1 = [ops.make_norm(1 + scale, shift, 1e-5, HALF) for scale, shift in zip(scales, shifts, strict=True)]
-        self.norm3 = ops.make_norm(None, None, sizes.norm_eps, HALF)
+        self.norm1 = [ops.norm_layer(1 + scale, shift, 1e-5, HALF) for scale, shift in zip(scales, shifts, strict=True)]
+        self.norm3 = ops.norm_layer(None, None, sizes.norm_eps, HALF)
         fc1, fc2 = weights.linear(names.fc1, 4 * width, width), weights.linear(names.fc2, width, 4 * width)
         self.ff = Mlp(ops, fc1, "gelu_tanh", fc2, COARSE)
 
@@ -91,17 +92,20 @@ class ActionHead:
         shifts, scales = weights.linear("model.proj_out_1", 2 * width, width)(conditions).chunk(2, dim=1)
         self.steps = [
             Step(
-                ops.make_linear(encoder.weight, encoder.bias + bias, HALF, "silu"),
-                ops.make_norm(1 + scale, shift, 1e-6, HALF),
+                ops.linear_layer(encoder.weight, encoder.bias + bias, HALF, "silu"),
+                ops.norm_layer(1 + scale, shift, 1e-6, HALF),
             )
             for bias, scale, shift in zip(time_biases, scales, shifts, strict=True)
         ]
-        self.w3 = ops.make_linear(*slot("action_encoder.W3", width, width), HALF)
-        layers = slot("state_encoder.layer1", self.state_shape[1], hidden), slot("state_encoder.layer2", hidden, width)
-        self.state_encoder = Mlp(ops, layers[0], "relu", layers[1], HALF)
+        self.w3 = ops.linear_layer(*slot("action_encoder.W3", width, width), HALF)
+        fc1, fc2 = (
+            slot("state_encoder.layer1", self.state_shape[1], hidden),
+            slot("state_encoder.layer2", hidden, width),
+        )
+        self.state_encoder = Mlp(ops, fc1, "relu", fc2, HALF)
         decoder = slot("action_decoder.layer1", hidden, hidden).after(weights.linear("model.proj_out_2", hidden, width))
-        self.decoder1 = ops.make_linear(*decoder, HALF, "relu")
-        self.decoder2 = ops.make_linear(*slot("action_decoder.layer2", hidden, head.max_action_dim), SINGLE)
+        self.decoder1 = ops.linear_layer(*decoder, HALF, "relu")
+        self.decoder2 = ops.linear_layer(*slot("action_decoder.layer2", hidden, head.max_action_dim), SINGLE)
 
         self.blocks = []
         for index in range(head.diffusion_model_cfg.num_layers):
@@ -113,9 +117,8 @@ class ActionHead:
         ops, width = self._ops, head.input_embedding_dim
         learned = [torch.zeros(self.horizon, width), torch.zeros(self.state_shape[0], width)]
         if head.add_pos_embed:
-            learned[0] = tensors.read(
-                f"{PREFIX}.position_embedding.weight", (head.max_seq_len, width), slice(self.horizon)
-            )
+            table = f"{PREFIX}.position_embedding.weight"
+            learned[0] = tensors.read(table, (head.max_seq_len, width), slice(self.horizon))
         if f"{PREFIX}.future_tokens.weight" in tensors:  # the earliest N1.5 checkpoints were trained without
             learned.append(tensors.read(f"{PREFIX}.future_tokens.weight", (head.num_target_vision_tokens, width)))
         used = sum(map(len, learned))
@@ -123,22 +126,16 @@ class ActionHead:
         row = torch.arange(self.rows)[:, None].expand(-1, width)
         self._learned = ops.constant(padded(torch.cat(learned), self.rows), HALF)
         self._is_action = ops.constant((row < self.horizon).float(), HALF)
-        self._is_state = ops.constant(
-            ((row >= self.horizon) & (row < self.horizon + self.state_shape[0])).float(), HALF
-        )
-        self.self_mask = None
-        if used < self.rows:
-            self.self_mask = ops.constant(padded(torch.zeros(self.rows, used), self.rows, self.rows, MASKED), HALF)
+        is_state = (row >= self.horizon) & (row < self.horizon + self.state_shape[0])
+        self._is_state = ops.constant(is_state.float(), HALF)
+        self.self_mask = layers.padding_mask(ops, used)
 
     def fixed_rows(self, state: Tensor) -> Tensor:
         """All of the blocks' input that no step changes. `state` has the normalised state in its own rows."""
         return self._ops.multiply_add(self._learned, self.state_encoder(state), self._is_state)
 
     def embed(self, actions: Tensor, fixed_rows: Tensor, step: Step) -> Tensor:
-        ops = self._ops
-        return ops.multiply_add(
-            fixed_rows, ops.linear(ops.linear(actions, step.action_encoder), self.w3), self._is_action
-        )
+        return self._ops.multiply_add(fixed_rows, self.w3(step.action_encoder(actions)), self._is_action)
 
     def velocity(self, stream: Stream, step: Step) -> Tensor:
-        return self._ops.linear(self._ops.linear(stream.normed(step.norm_out), self.decoder1), self.decoder2)
+        return self.decoder2(self.decoder1(stream.normed(step.norm_out)))

@@ -37,12 +37,11 @@ class Block:
     def __init__(self, ops: Ops, weights: Weights, names: BlockNames, width: int, heads: int, hidden: int) -> None:
         half, packed = Precision.HALF, 3 // len(names.qkv)
         qkv = [part for name in names.qkv for part in weights.linear(name, packed * width, width).chunks(packed)]
-        self.norm1 = ops.make_norm(*weights.norm(names.norm1, width), names.epsilon, half)
+        self.norm1 = ops.norm_layer(*weights.norm(names.norm1, width), names.epsilon, half)
         self.attn = SelfAttention(ops, heads, qkv, weights.linear(names.out, width, width), half)
-        self.norm2 = ops.make_norm(*weights.norm(names.norm2, width), names.epsilon, half)
-        self.mlp = Mlp(
-            ops, weights.linear(names.fc1, hidden, width), "gelu_tanh", weights.linear(names.fc2, width, hidden), half
-        )
+        self.norm2 = ops.norm_layer(*weights.norm(names.norm2, width), names.epsilon, half)
+        fc1, fc2 = weights.linear(names.fc1, hidden, width), weights.linear(names.fc2, width, hidden)
+        self.mlp = Mlp(ops, fc1, "gelu_tanh", fc2, half)
 
     def __call__(
         self, stream: Stream, batch: int, mask: Tensor | None, rotation: tuple[Tensor, Tensor] | None = None

@@ -8,15 +8,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 from tt_policy_nodes.backends.graph import Pixels
-from tt_policy_nodes.backends.layers import Affine, Mlp, Stream, Weights, padded
-from tt_policy_nodes.backends.ops import GREY, MASKED, Norm, Ops, PatchGrid, Precision, Tensor
+from tt_policy_nodes.backends.layers import Affine, Mlp, Stream, Weights, padded, padding_mask
+from tt_policy_nodes.backends.ops import GREY, Norm, Ops, PatchGrid, Precision, Tensor
 from tt_policy_nodes.groot.checkpoint.config import GrootConfig, VisionConfig
 from tt_policy_nodes.groot.network.blocks import QWEN_VISION, SIGLIP, Block, BlockNames
 
@@ -37,7 +36,7 @@ class Projector:
         x = stream.total() if self.patch_norm is None else stream.normed(self.patch_norm)
         if self.patches > 1:
             x = self.ops.join_rows(x, self.patches)
-        return self.layers(x if self.token_norm is None else self.ops.norm(x, self.token_norm))
+        return self.layers(x if self.token_norm is None else self.token_norm(x))
 
 
 class Tower:
@@ -52,7 +51,7 @@ class Tower:
         """`embedding` takes patches flattened as (y, x, channel) and scaled to [-1, 1]."""
         self.ops, self.vision = ops, vision
         offset = embedding.weight.sum(1) * (2 * GREY / 255 - 1)
-        self.patch_embed = ops.make_linear(embedding.weight * (2 / 255), embedding.bias + offset, HALF)
+        self.patch_embed = ops.linear_layer(embedding.weight * (2 / 255), embedding.bias + offset, HALF)
         self._table = table.T.unflatten(1, (math.isqrt(len(table)), -1))[None]
         sizes = vision.hidden_size, vision.num_heads, vision.intermediate_size
         self.blocks = [Block(ops, blocks / index, names, *sizes) for index in range(vision.depth)]
@@ -74,22 +73,21 @@ class SiglipTower(Tower):
         self.merge = config.release.merge
         if self.merge == 1:  # N1.5's SigLIP, whose patch embedding is a convolution
             kernel = own.tensor("embeddings.patch_embedding.weight", width, 3, patch, patch)
-            embedding = Affine(
-                kernel.permute(0, 2, 3, 1).flatten(1), own.tensor("embeddings.patch_embedding.bias", width)
-            )
+            bias = own.tensor("embeddings.patch_embedding.bias", width)
+            embedding = Affine(kernel.permute(0, 2, 3, 1).flatten(1), bias)
         else:
             embedding = own.linear("embeddings.patch_embedding", width, 3 * patch**2)
         table = own.tensor("embeddings.position_embedding.weight", vision.num_position_embeddings, width)
         super().__init__(ops, vision, own / "encoder.layers", SIGLIP, embedding, table)
-        last_norm = ops.make_norm(*own.norm("post_layernorm", width), SIGLIP.epsilon, HALF)
+        last_norm = ops.norm_layer(*own.norm("post_layernorm", width), SIGLIP.epsilon, HALF)
         if self.merge == 1:
-            layer = ops.make_linear(*weights.linear("mlp1.0", tokens, width), HALF)
-            self.projector = Projector(ops, last_norm, 1, None, partial(ops.linear, layer=layer))
+            layer = ops.linear_layer(*weights.linear("mlp1.0", tokens, width), HALF)
+            self.projector = Projector(ops, last_norm, 1, None, layer)
             return
 
         order = torch.arange(4 * width).reshape(width, 4).T.flatten()  # upstream interleaves a block's patches
         norm, fc1 = weights.norm("mlp1.0", 4 * width), weights.linear("mlp1.1", tokens, 4 * width)
-        token_norm = ops.make_norm(norm.weight[order], norm.bias[order], 1e-5, HALF)
+        token_norm = ops.norm_layer(norm.weight[order], norm.bias[order], 1e-5, HALF)
         mlp = Mlp(ops, Affine(fc1.weight[:, order], fc1.bias), "gelu", weights.linear("mlp1.3", tokens, tokens), HALF)
         self.projector = Projector(ops, last_norm, 4, token_norm, mlp)
 
@@ -107,7 +105,7 @@ class QwenTower(Tower):
 
         def parts(merger: Weights, norm_width: int) -> tuple[Norm, Mlp]:
             fc1, fc2 = merger.linear("linear_fc1", 4 * width, 4 * width), merger.linear("linear_fc2", tokens, 4 * width)
-            norm = ops.make_norm(*merger.norm("norm", norm_width), QWEN_VISION.epsilon, HALF)
+            norm = ops.norm_layer(*merger.norm("norm", norm_width), QWEN_VISION.epsilon, HALF)
             return norm, Mlp(ops, fc1, "gelu", fc2, HALF)
 
         norm, mlp = parts(own / "merger", width)
@@ -144,9 +142,7 @@ class ImageBatch:
             return padded(blocks.permute(1, 3, 2, 4, 0).flatten(0, 3), self.rows)
 
         self.positions = ops.constant(per_patch(tower.positions(grid)).repeat(len(members), 1), HALF)
-        self.mask = self.rotation = None
-        if self.rows > count:
-            self.mask = ops.constant(padded(torch.zeros(self.rows, count), self.rows, self.rows, MASKED), HALF)
+        self.mask, self.rotation = padding_mask(ops, count), None
         if (angles := tower.angles(grid)) is not None:
             self.rotation = ops.constant(per_patch(angles.cos()), HALF), ops.constant(per_patch(angles.sin()), HALF)
 

@@ -78,9 +78,9 @@ class DenoiserBlock:
         ops = self._ops
         shift1, scale1, gate1, shift2, scale2, gate2 = self.adaln(condition).chunk(6)
         return BlockModulation(
-            ops.make_norm(*self.norm1.modulated(shift1, scale1), EPSILON, SPLIT),
+            ops.norm_layer(*self.norm1.modulated(shift1, scale1), EPSILON, SPLIT),
             ops.constant(gate1[None], SINGLE),
-            ops.make_norm(*self.norm2.modulated(shift2, scale2), EPSILON, SPLIT),
+            ops.norm_layer(*self.norm2.modulated(shift2, scale2), EPSILON, SPLIT),
             ops.constant(gate2[None], SINGLE),
         )
 
@@ -111,28 +111,26 @@ class Denoiser:
         self.adaln = final.linear("adaLN_modulation.1", 2 * width, width)
         self.norm_final = final.norm("norm_final", width)
         self.proj0 = layer_norm(ops, final, "proj.0", width, SPLIT)
-        self.proj1 = ops.make_linear(*final.linear("proj.1", 4 * width, width), SPLIT, "gelu_tanh")
+        self.proj1 = ops.linear_layer(*final.linear("proj.1", 4 * width, width), SPLIT, "gelu_tanh")
         self.proj3 = layer_norm(ops, final, "proj.3", 4 * width, SPLIT)
         last = final.linear("proj.4", 4 * steps, 4 * width)
-        self.proj4 = ops.make_linear((planes(last.weight.T) * self.future).T, planes(last.bias) * self.future, SPLIT)
+        self.proj4 = ops.linear_layer((planes(last.weight.T) * self.future).T, planes(last.bias) * self.future, SPLIT)
 
     def modulation(self, time: float) -> Modulation:
         fc1, fc2 = self.t_embedder
         condition = silu(fc2(gelu(fc1(torch.full((self.steps,), time)))))
-        norm_final = self._ops.make_norm(*self.norm_final.modulated(*self.adaln(condition).chunk(2)), EPSILON, SINGLE)
+        norm_final = self._ops.norm_layer(*self.norm_final.modulated(*self.adaln(condition).chunk(2)), EPSILON, SINGLE)
         return Modulation([block.modulation(condition) for block in self.blocks], norm_final)
 
     def keys(self, encoding: Tensor) -> list[tuple[Tensor, ...]]:
         return [block.cross_attn.keys(encoding) for block in self.blocks]
 
     def __call__(self, x: Tensor, modulation: Modulation, context: Context) -> Tensor:
-        ops = self._ops
-        stream = Stream(ops, context.embedding)
+        stream = Stream(self._ops, context.embedding)
         stream.add(self.preproj(x))
         for block, own, keys in zip(self.blocks, modulation.blocks, context.keys, strict=True):
             block(stream, own, context, keys)
-        x = ops.linear(ops.norm(stream.normed(modulation.norm_final), self.proj0), self.proj1)
-        return ops.linear(ops.norm(x, self.proj3), self.proj4)
+        return self.proj4(self.proj3(self.proj1(self.proj0(stream.normed(modulation.norm_final)))))
 
 
 class TurnHead:
@@ -143,9 +141,8 @@ class TurnHead:
         layer = weights.linear("turn_indicator_predictor", TURN_CLASSES, 2 * points + config.hidden_dim)
         spread = torch.zeros(TURN_CLASSES, config.future_len + 1, 4)
         spread[:, 1::10, :2] = layer.weight[:, : 2 * points].unflatten(1, (points, 2))
-        self.on_trajectory = ops.make_linear(to_planes(spread, plane), layer.bias, SPLIT)
-        self.on_encoding = ops.make_linear(layer.weight[:, 2 * points :], None, SPLIT)
+        self.on_trajectory = ops.linear_layer(to_planes(spread, plane), layer.bias, SPLIT)
+        self.on_encoding = ops.linear_layer(layer.weight[:, 2 * points :], None, SPLIT)
 
     def __call__(self, trajectories: Tensor, mean_encoding: Tensor) -> Tensor:
-        ops = self._ops
-        return ops.add(ops.linear(trajectories, self.on_trajectory), ops.linear(mean_encoding, self.on_encoding))
+        return self._ops.add(self.on_trajectory(trajectories), self.on_encoding(mean_encoding))

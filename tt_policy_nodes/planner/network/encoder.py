@@ -16,7 +16,7 @@ SINGLE, SPLIT = Precision.SINGLE, Precision.SPLIT
 
 
 def layer_norm(ops: Ops, weights: Weights, name: str, width: int, precision: Precision) -> Norm:
-    return ops.make_norm(*weights.norm(name, width), EPSILON, precision)
+    return ops.norm_layer(*weights.norm(name, width), EPSILON, precision)
 
 
 def mlp_layers(weights: Weights, inputs: int, hidden: int, outputs: int) -> tuple[Affine, Affine]:
@@ -36,33 +36,35 @@ def _mlp(ops: Ops, weights: Weights, inputs: int, hidden: int, outputs: int, pre
 class PreProjection:
     """`[n * points, columns]` to `[n * 64, 128]`: an MLP along the channels, then one along the points.
 
-    Each product carries only the deviation from the all-zero entity, whose own values are constants. Zeroed history
-    rows then drop out exactly, and the large offset that they cause does not use up the card's precision.
+    Most history rows are zeroed, and through the biases they add a large offset that would use up the card's
+    precision. So the values that an all-zero entity has after each activation are computed at load, and the products
+    get only the difference from them. Zeroed rows then add nothing and are left out: only the `used` ones come in.
     """
 
     def __init__(self, ops: Ops, weights: Weights, points: int, columns: int, used: slice) -> None:
         self._ops = ops
         channel1, channel2 = mlp_layers(weights / "channel_pre_project", columns, MIXER_CHANNELS, MIXER_CHANNELS)
         token1, token2 = mlp_layers(weights / "token_pre_project", points, MIXER_TOKENS, MIXER_TOKENS)
-        hidden = gelu(channel1.bias)
-        mixed = token1(channel2(hidden)[:, None].expand(-1, points))
+        zero_channels = gelu(channel1.bias)
+        zero_tokens = token1(channel2(zero_channels)[:, None].expand(-1, points))
         used_points = token1.weight[:, used]
         self.points, self.columns = ops.aligned(used_points.shape[1]), columns
-        self._channel1 = ops.make_linear(*channel1, SPLIT, "gelu")
-        self._less_hidden = ops.constant(-hidden[None], SINGLE)
-        self._channel2 = ops.make_linear(channel2.weight, None, SPLIT)
-        self._token1 = ops.make_linear(padded(used_points, MIXER_TOKENS, self.points), None, SPLIT)
-        self._mixed = ops.constant(mixed, SINGLE)
-        self._less_mixed = ops.constant(-gelu(mixed), SINGLE)
-        self._token2 = ops.make_linear(token2.weight, None, SPLIT)
-        self._offset = ops.constant(token2(gelu(mixed)).T, SINGLE)
+        self._channel1 = ops.linear_layer(*channel1, SPLIT, "gelu")
+        self._minus_zero_channels = ops.constant(-zero_channels[None], SINGLE)
+        self._channel2 = ops.linear_layer(channel2.weight, None, SPLIT)
+        self._token1 = ops.linear_layer(padded(used_points, MIXER_TOKENS, self.points), None, SPLIT)
+        self._zero_tokens = ops.constant(zero_tokens, SINGLE)
+        self._minus_zero_tokens = ops.constant(-gelu(zero_tokens), SINGLE)
+        self._token2 = ops.linear_layer(token2.weight, None, SPLIT)
+        self._zero_output = ops.constant(token2(gelu(zero_tokens)).T, SINGLE)
 
     def __call__(self, x: Tensor, count: int) -> Tensor:
-        ops = self._ops
-        x = ops.linear(ops.add(ops.linear(x, self._channel1), self._less_hidden), self._channel2)
-        x = ops.add(ops.linear(ops.transpose(x, count), self._token1), self._mixed, "gelu")
-        x = ops.linear(ops.add(x, self._less_mixed), self._token2)
-        return ops.add(ops.transpose(x, count), self._offset)
+        add, transpose = self._ops.add, self._ops.transpose
+        x = add(self._channel1(x), self._minus_zero_channels)
+        x = transpose(self._channel2(x), count)
+        x = add(self._token1(x), self._zero_tokens, "gelu")
+        x = add(x, self._minus_zero_tokens)
+        return add(transpose(self._token2(x), count), self._zero_output)
 
 
 class MixerBlock:
@@ -111,13 +113,13 @@ class PointsEncoder:
         self.blocks = [MixerBlock(ops, weights / "blocks" / index) for index in range(config.encoder_mixer_depth)]
         self._fused_blocks = ops.fused_mixer([block.layers for block in self.blocks])
         self.attribute_columns = 0 if attributes is None else attributes.weight.shape[1]
-        self.attribute_emb = None if attributes is None else ops.make_linear(*attributes, SPLIT)
+        self.attribute_emb = None if attributes is None else ops.linear_layer(*attributes, SPLIT)
         self.head = Head(ops, weights, config.hidden_dim)
 
     def __call__(self, x: Tensor, attributes: Tensor | None) -> Tensor:
         pooled = Stream(self._ops, self._ops.map_groups(self._trunk, x, x.shape[0] // self.points))
         if self.attribute_emb is not None:
-            pooled.add(self._ops.linear(attributes, self.attribute_emb))
+            pooled.add(self.attribute_emb(attributes))
         return self.head(pooled)
 
     def _trunk(self, x: Tensor, count: int) -> Tensor:
@@ -158,10 +160,8 @@ class FusionBlock:
 
 def _lane_attributes(weights: Weights) -> Affine:
     """On `[limit, has one, has none, lights and line types]`, so that the choice of speed embedding is a product."""
-    limit, attributes = (
-        weights.linear("speed_limit_emb", MIXER_CHANNELS, 1),
-        weights.linear("attribute_emb", MIXER_CHANNELS, 25),
-    )
+    limit = weights.linear("speed_limit_emb", MIXER_CHANNELS, 1)
+    attributes = weights.linear("attribute_emb", MIXER_CHANNELS, 25)
     unknown = weights.tensor("unknown_speed_emb.weight", 1, MIXER_CHANNELS)
     return Affine(torch.cat([limit.weight, limit.bias[:, None], unknown.T, attributes.weight], dim=1), attributes.bias)
 
@@ -197,17 +197,16 @@ class Encoder:
         }
         position = weights.linear("pos_emb", width, 4 + CLASSES)
         slots = weights.tensor("route_position_embedding", 1, config.route_num, width)[0]
-        self.pos_emb = ops.make_linear(torch.cat([position.weight, slots.T], dim=1), position.bias, SPLIT)
-        self.blocks = [
-            FusionBlock(ops, weights / "fusion.blocks" / i, config) for i in range(config.encoder_fusion_depth)
-        ]
-        self.norm = layer_norm(ops, weights, "fusion.norm", width, SINGLE)
+        self.pos_emb = ops.linear_layer(torch.cat([position.weight, slots.T], dim=1), position.bias, SPLIT)
+        fusion = weights / "fusion"
+        self.blocks = [FusionBlock(ops, fusion / "blocks" / i, config) for i in range(config.encoder_fusion_depth)]
+        self.norm = layer_norm(ops, fusion, "norm", width, SINGLE)
 
     def tokens(self, embeddings: list[Tensor], positions: Tensor, valid: Tensor) -> Tensor:
         """`valid` is a column of ones and zeros, and may be longer than the embeddings together."""
         ops = self._ops
         stacked = ops.pad_rows(ops.concat(embeddings, 0), valid.shape[0])
-        return ops.binary("multiply", ops.add(stacked, ops.linear(positions, self.pos_emb)), valid)
+        return ops.binary("multiply", ops.add(stacked, self.pos_emb(positions)), valid)
 
     def fuse(self, tokens: Tensor, mask: Tensor) -> Tensor:
         stream = Stream(self._ops, tokens)

@@ -9,9 +9,10 @@ from functools import cached_property, reduce
 import numpy as np
 import torch
 
-from tt_policy_nodes.backends.graph import Call, Graph, HostTensors, Pack, Stage, Values
+from tt_policy_nodes.backends.graph import Call, Graph, HostTensors, Pack, Values
 from tt_policy_nodes.backends.layers import Weights
 from tt_policy_nodes.backends.ops import MASKED, Ops, Precision, Tensor
+from tt_policy_nodes.backends.staging import Run, stages_of
 from tt_policy_nodes.device.threads import without_workers
 from tt_policy_nodes.planner.checkpoint.config import PlannerConfig
 from tt_policy_nodes.planner.entities import CLASSES, Scene, capacities, position_features
@@ -65,8 +66,40 @@ class Layout:
         self._agents = self._ops.aligned(bucket.neighbors + 1)
         is_neighbor = (torch.arange(self._agents) > 0).long().repeat(network.batch_size)
         self._embedding = self._ops.constant(network.denoiser.agent_embedding[is_neighbor], Precision.SINGLE)
-        self.encode, self.solve = Stage("encoder", self._encode), Stage("solver", self._solve)
-        self.solve_guided = Stage("guided solver", self._solve_guided)  # a trace of its own keeps the plain one short
+        self.encode, self.solve, self.solve_guided = stages_of(self._forward)
+
+    def _forward(self, run: Run) -> None:
+        ops, network = self._ops, self._network
+
+        if run.stage("encoder"):
+            run["encoding"] = network.encoder.fuse(self.tokens(run), run["fusion_mask"])
+
+        plain, guided = run.stage("solver"), run.stage("guided solver")  # two traces, so that the plain one is short
+        if plain or guided:
+            starts, stops = [], []
+
+            def guide(estimate: Tensor) -> Tensor:
+                estimate, start, stop = self.guide(estimate, run)
+                starts.append(start)
+                stops.append(stop)
+                return estimate
+
+            iterates = network.solver(run["start"], self.context(run), guide if guided else None)
+            mean_encoding = ops.matmul(run["token_shares"], run["encoding"])
+            run["final"] = iterates[-1]
+            run["ego_iterates"] = ops.first_rows(ops.concat(iterates, 0), len(iterates) * network.batch_size)
+            run["turn_logits"] = network.turn_head(iterates[-1], mean_encoding)
+            if guided:
+                run["start_triggered"], run["stop_triggered"] = reduce(ops.add, starts), reduce(ops.add, stops)
+
+    def tokens(self, values: Values) -> Tensor:
+        encoder = self._network.encoder
+        embeddings = [encoder.kinds[kind](values[kind], values.get(f"{kind}_attributes")) for kind in self._capacities]
+        return encoder.tokens(embeddings, values["positions"], values["valid"])
+
+    def context(self, values: Values) -> Context:
+        keys = self._network.denoiser.keys(values["encoding"])
+        return Context(self._network.batch_size, self._embedding, values["agent_mask"], keys, values["token_mask"])
 
     @cached_property
     def guide(self) -> Guide:
@@ -139,42 +172,3 @@ class Layout:
         parts["agent_mask"][0, len(scene.agents) :] = MASKED
         self._as_points(parts["start"], len(scene.start))[:, : len(scene.agents)] = scene.start
         return HostTensors({"scene": buffer, **parts})
-
-    def tokens(self, values: Values) -> Tensor:
-        encoder = self._network.encoder
-        embeddings = [encoder.kinds[kind](values[kind], values.get(f"{kind}_attributes")) for kind in self._capacities]
-        return encoder.tokens(embeddings, values["positions"], values["valid"])
-
-    def context(self, values: Values) -> Context:
-        keys = self._network.denoiser.keys(values["encoding"])
-        return Context(self._network.batch_size, self._embedding, values["agent_mask"], keys, values["token_mask"])
-
-    def _encode(self, values: Values) -> Values:
-        return {"encoding": self._network.encoder.fuse(self.tokens(values), values["fusion_mask"])}
-
-    def _solve(self, values: Values) -> Values:
-        return self._results(values, self._network.solver(values["start"], self.context(values), None))
-
-    def _solve_guided(self, values: Values) -> Values:
-        starts, stops = [], []
-
-        def guide(estimate: Tensor) -> Tensor:
-            guided, start, stop = self.guide(estimate, values)
-            starts.append(start)
-            stops.append(stop)
-            return guided
-
-        results = self._results(values, self._network.solver(values["start"], self.context(values), guide))
-        return results | {
-            "start_triggered": reduce(self._ops.add, starts),
-            "stop_triggered": reduce(self._ops.add, stops),
-        }
-
-    def _results(self, values: Values, iterates: Sequence[Tensor]) -> dict[str, Tensor]:
-        ops, network = self._ops, self._network
-        mean_encoding = ops.matmul(values["token_shares"], values["encoding"])
-        return {
-            "final": iterates[-1],
-            "ego_iterates": ops.first_rows(ops.concat(iterates, 0), len(iterates) * network.batch_size),
-            "turn_logits": network.turn_head(iterates[-1], mean_encoding),
-        }

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 
 import numpy as np
 import torch
 
+from tt_policy_nodes.backends.expression import Expression
 from tt_policy_nodes.backends.graph import HostTensors, Pack, Values
 from tt_policy_nodes.backends.ops import Ops, Precision, Tensor
 from tt_policy_nodes.planner.checkpoint.config import STEP_SECONDS, PlannerConfig
@@ -33,12 +33,15 @@ class Guide:
         self._plane = plane = ops.aligned(config.future_len + 1)
         self._segments = ops.aligned(max(1, route_lanes * config.route_len))
         self._mean, self._std = config.state_mean[0, 0, :2].tolist(), config.state_std[0, 0, :2].tolist()
-        constant = partial(ops.constant, precision=Precision.SINGLE)
-        steps, is_ego = torch.arange(plane)[None], (torch.arange(agents) == 0).float()
-        self._is_last = constant((steps == self._last_step).float())
+
+        def constant(values: torch.Tensor) -> Expression:
+            return Expression(ops, ops.constant(values.float(), Precision.SINGLE))
+
+        steps, is_ego = torch.arange(plane)[None], torch.arange(agents) == 0
+        self._is_last = constant(steps == self._last_step)
         self._normalisers = [constant(((steps > 0) & (steps <= self._last_step)) / std) for std in self._std]
         self._ego_column, self._ego_row = constant(is_ego.repeat(batch)[:, None]), constant(is_ego[None])
-        self._order = constant(torch.arange(self._segments)[None].float())
+        self._order = constant(torch.arange(self._segments)[None])
         self._pack = Pack(
             {
                 **dict.fromkeys(("start_distance", "start_max_scale", "stop_distance"), (1, 1)),
@@ -60,55 +63,37 @@ class Guide:
         parts["start_distance"][:] = (guidance.start_distance or 0.0) if guidance.start_max_scale > 1 else 0.0
         parts["start_max_scale"][:] = guidance.start_max_scale
         parts["stop_distance"][:] = _FAR if guidance.stop_distance is None else min(guidance.stop_distance, _FAR)
-        inputs = HostTensors({"guidance": buffer, **parts})
-        return inputs, bool(parts["centerline_steps"].any())
+        return HostTensors({"guidance": buffer, **parts}), bool(parts["centerline_steps"].any())
 
     def __call__(self, estimate: Tensor, values: Values) -> tuple[Tensor, Tensor, Tensor]:
         """The guided estimate, and columns that are 1 in the ego's rows where `start` and `stop` triggered."""
         ops, plane = self._ops, self._plane
-        normalised = [ops.slice(estimate, 1, axis * plane, (axis + 1) * plane) for axis in range(2)]
-        x, y = (
-            ops.binary("subtract", ops.binary("multiply", part, std), -mean)
-            for part, mean, std in zip(normalised, self._mean, self._std, strict=True)
-        )
-        growth, starts, stops = self._growth(x, y, values)
-        changes = [
-            ops.multiply_add(shift, metres, growth)
-            for shift, metres in zip(self._to_route(x, y, values), (x, y), strict=True)
-        ]
-        guided = [ops.multiply_add(*terms) for terms in zip(normalised, changes, self._normalisers, strict=True)]
-        return ops.concat([*guided, ops.slice(estimate, 1, 2 * plane, 4 * plane)], 1), starts, stops
+        settings = {name: Expression(ops, values[name]) for name in self._pack.shapes}
+        normalised = [Expression(ops, estimate).columns(axis * plane, (axis + 1) * plane) for axis in range(2)]
+        x, y = (part * std + mean for part, mean, std in zip(normalised, self._mean, self._std, strict=True))
+        growth, starts, stops = self._growth(x, y, settings)
+        axes = zip(normalised, (x, y), self._to_route(x, y, settings), self._normalisers, strict=True)
+        guided = [(part + (shift + metres * growth) * normaliser).tensor for part, metres, shift, normaliser in axes]
+        return ops.concat([*guided, ops.slice(estimate, 1, 2 * plane, 4 * plane)], 1), starts.tensor, stops.tensor
 
-    def _dot(self, ax: Tensor, ay: Tensor, bx: Tensor, by: Tensor) -> Tensor:
-        return self._ops.multiply_add(self._ops.binary("multiply", ax, bx), ay, by)
-
-    def _growth(self, x: Tensor, y: Tensor, values: Values) -> tuple[Tensor, Tensor, Tensor]:
+    def _growth(self, x: Expression, y: Expression, settings: dict[str, Expression]) -> tuple[Expression, ...]:
         """By what fraction of its length the ego's plan is stretched, so that it reaches far enough and not too far."""
-        ops, binary = self._ops, self._ops.binary
-        reach = ops.sqrt(ops.fold_rows("sum", binary("multiply", self._dot(x, y, x, y), self._is_last)))
-        starts = binary("multiply", binary("less", reach, values["start_distance"]), self._ego_column)
-        stops = binary("multiply", binary("less", values["stop_distance"], reach), self._ego_column)
-        stretch = binary("divide", values["start_distance"], binary("subtract", reach, -1e-5))
-        stretch = binary("minimum", stretch, values["start_max_scale"])
-        shrink = binary("divide", binary("minimum", reach, values["stop_distance"]), binary("maximum", reach, 1e-12))
-        growth = self._dot(binary("subtract", stretch, 1.0), binary("subtract", shrink, 1.0), starts, stops)
-        return growth, starts, stops
+        least, most = settings["start_distance"], settings["stop_distance"]
+        reach = ((x * x + y * y) * self._is_last).row("sum").sqrt()
+        starts, stops = (reach < least) * self._ego_column, (most < reach) * self._ego_column
+        stretch = (least / (reach + 1e-5)).minimum(settings["start_max_scale"])
+        shrink = reach.minimum(most) / reach.maximum(1e-12)
+        return (stretch - 1.0) * starts + (shrink - 1.0) * stops, starts, stops
 
-    def _to_route(self, x: Tensor, y: Tensor, values: Values) -> list[Tensor]:
+    def _to_route(self, x: Expression, y: Expression, settings: dict[str, Expression]) -> list[Expression]:
         """The way from each of the ego's points to the route. Here points are rows, and segments are columns."""
-        ops, binary = self._ops, self._ops.binary
-        origin_x, origin_y, dx, dy, inverse_square = (values[name] for name in _SEGMENT_ROWS)
-        back_x, back_y = (
-            binary("subtract", origin, ops.slice(ops.transpose(metres, self._batch), 1, 0, 1))
-            for origin, metres in ((origin_x, x), (origin_y, y))
-        )
-        along = binary("multiply", binary("multiply", self._dot(back_x, back_y, dx, dy), inverse_square), -1.0)
-        along = binary("minimum", binary("maximum", along, 0.0), 1.0)
-        way_x, way_y = ops.multiply_add(back_x, along, dx), ops.multiply_add(back_y, along, dy)
-        square = self._dot(way_x, way_y, way_x, way_y)
-        farther = binary("less", ops.fold_rows("min", square), square)
-        rank = ops.add(binary("multiply", farther, float(self._segments)), self._order)
-        nearest = binary("less", binary("subtract", rank, 0.5), ops.fold_rows("min", rank))
-        nearest = binary("multiply", nearest, values["centerline_steps"])
-        ways = [ops.fold_rows("sum", binary("multiply", way, nearest)) for way in (way_x, way_y)]
-        return [ops.transpose(binary("multiply", way, self._ego_row), self._batch) for way in ways]
+        origin_x, origin_y, dx, dy, inverse_square = (settings[name] for name in _SEGMENT_ROWS)
+        back_x = origin_x - x.transpose(self._batch).columns(0, 1)
+        back_y = origin_y - y.transpose(self._batch).columns(0, 1)
+        along = ((back_x * dx + back_y * dy) * inverse_square * -1.0).maximum(0.0).minimum(1.0)
+        way_x, way_y = back_x + along * dx, back_y + along * dy
+        square = way_x * way_x + way_y * way_y
+        # An argmin without indices: the nearest segments rank first, in their order, and the first of them gets a 1.
+        rank = (square.row("min") < square) * float(self._segments) + self._order
+        nearest = (rank - 0.5 < rank.row("min")) * settings["centerline_steps"]
+        return [((way * nearest).row("sum") * self._ego_row).transpose(self._batch) for way in (way_x, way_y)]

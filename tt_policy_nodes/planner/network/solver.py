@@ -44,12 +44,12 @@ class Solver:
     def __call__(self, x: Tensor, context: Context, guide: Callable[[Tensor], Tensor] | None) -> list[Tensor]:
         """x after each update, and then the final estimate."""
         iterates: list[Tensor] = []
-        previous: list[Tensor] = []
-        for modulation, weights in zip(self._modulations, self._updates, strict=False):
+        previous = None  # the first step has no earlier estimate, and so is of first order
+        for modulation, (keep, new, old) in zip(self._modulations[:-1], self._updates, strict=True):
             estimate = self._denoiser(x, modulation, context)
             if guide is not None:
                 estimate = guide(estimate)
-            x = self._ops.weighted_sum(list(zip([x, estimate, *previous], weights, strict=False)))
-            previous = [estimate]
+            x = self._ops.weighted_sum([(x, keep), (estimate, new), *([] if previous is None else [(previous, old)])])
+            previous = estimate
             iterates.append(x)
         return [*iterates, self._denoiser(x, self._modulations[-1], context)]
