@@ -1,4 +1,4 @@
-"""The policy node and the planner node in one process, and so on one card. The other launch files include this one."""
+"""The policy node and the planner node on one card, through its device server. The other launch files include this one."""
 
 import json
 import os
@@ -94,7 +94,7 @@ def start_nodes(context):
             prefix=shlex.quote(os.path.expanduser(given["python"])),  # noqa: PTH111 (Path would drop a leading ./)
             ros_arguments=arguments,
             respawn=switch("respawn", given["respawn"]),
-            respawn_delay=2.0,
+            respawn_delay=0.5,
             output="screen",
         )
     )

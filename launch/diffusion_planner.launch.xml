@@ -20,7 +20,7 @@
   <arg name="debug/output_traffic_signal" default="/planning/scenario_planning/lane_driving/behavior_planning/debug/traffic_signal"/>
 
   <arg name="python" default="python3" description="The interpreter that has this package's dependencies"/>
-  <arg name="policy_params" default="" description="A parameter file for groot_policy, which then shares this process and its card"/>
+  <arg name="policy_params" default="" description="A parameter file for groot_policy, which then shares the card"/>
   <arg name="policy_namespace" default="/" description="The namespace of groot_policy, in full"/>
 
   <group>

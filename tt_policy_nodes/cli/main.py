@@ -19,6 +19,7 @@ COMMANDS = {
     "init": "list what a checkpoint needs, and write a robot file for it",
     "doctor": "check the installation, the card, and a robot or a bag against a checkpoint",
     "run": "run the policy node, the planner node or both",
+    "device": "start the device server, or show its status",
     "replay": "run the nodes on a bag, and compare the result",
     "bench": "measure the models on this machine",
 }
@@ -29,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     split = words.index("--ros-args") if "--ros-args" in words else len(words)
     parser = argparse.ArgumentParser(
-        prog="tt-policy", description="GR00T and the Diffusion Planner as ROS 2 nodes, on a Tenstorrent card or a CPU."
+        prog="tt-policy", description="GR00T and the Diffusion Planner as ROS 2 nodes, on a card, a GPU or a CPU."
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     logging.basicConfig(format="%(message)s")

@@ -24,8 +24,8 @@ from tt_policy_nodes.nodes.assembly import node_class
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE
 from tt_policy_nodes.ros.peer import joined
 
-_START_PATIENCE = 1800  # seconds; a card compiles its kernels the first time
-_OUTPUT_PATIENCE = 120
+_START_TIMEOUT = 1800  # seconds; a card compiles its kernels the first time
+_OUTPUT_TIMEOUT = 120
 _STEP, _LONGEST_STEP = 0.01, 5.0  # seconds of the worlds' time, and the most real time that those may take
 
 
@@ -41,7 +41,7 @@ def run_demo(folder: Path, models: Mapping[type[World], str], backend: str, seed
         bridge = Bridge(peer, cleanup.enter_context(closing(BagWriter(folder / "bag"))))
         statuses: list[Message] = []
         peer.subscribe(DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE, Qos(), statuses.append, lazy=True)
-        deadline = time.monotonic() + _START_PATIENCE
+        deadline = time.monotonic() + _START_TIMEOUT
         while not statuses:
             _check(nodes, deadline, "the nodes to start")
             _step(bridge, [], time.monotonic() + _STEP)
@@ -64,7 +64,7 @@ def _play(bridge: Bridge, worlds: Sequence[World], film: Film, nodes: subprocess
         waiting = [world for world in begun if world.is_waiting()]
         if begun and not waiting:
             served = now
-        _check(nodes, served + _OUTPUT_PATIENCE, "the nodes' output")
+        _check(nodes, served + _OUTPUT_TIMEOUT, "the nodes' output")
         due = max(due + _STEP, now - _STEP)
         _step(bridge, waiting, max(due, now + min(now - served, _LONGEST_STEP)) if waiting else due)
         film.shoot()

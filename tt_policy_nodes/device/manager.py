@@ -9,34 +9,28 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import partial
+from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tt_policy_nodes.backends.choice import BACKENDS, PRECISIONS, has_card, open_backend, resolve_backend
 from tt_policy_nodes.device.allocator import return_freed_memory, reuse_freed_memory
+from tt_policy_nodes.device.kinds import Network, Plain, find_kind
 from tt_policy_nodes.device.scheduler import Scheduler
 from tt_policy_nodes.errors import ConfigError, DeviceError, PolicyNodesError, choices
 
 if TYPE_CHECKING:
     import torch
 
-    from tt_policy_nodes.backends.graph import Backend, Call, Graph, Stage
+    from tt_policy_nodes.backends.graph import Backend, Call, Stage
     from tt_policy_nodes.backends.ops import Ops
 
 _CLOSE_TIMEOUT = 30.0  # seconds; longer than any one stage or kernel compilation
 _CLOSE_TIMEOUT_AFTER_HANG = 1.0
 
 log = logging.getLogger(__name__)
-
-
-class Network(Protocol):
-    """What the manager needs of a model."""
-
-    @property
-    def graphs(self) -> Sequence[Graph]:
-        """Every graph that a call may use on a back end with static shapes."""
-
 
 N = TypeVar("N", bound=Network)
 
@@ -48,6 +42,9 @@ class DeviceManager:
     card, then a GPU, then the CPU. `precision` is "accurate", "fast" or "float32", and `effective_precision` is what
     the back end makes of it. `threads` limits torch's CPU threads. Once a stage of a model has taken `device_timeout`
     seconds, every call raises DeviceError.
+
+    It also tunes the process's allocator, and closes the device on SIGTERM unless the program handles that itself.
+    A program that wants its process left alone says `tunes_process=False`.
     """
 
     def __init__(
@@ -57,6 +54,8 @@ class DeviceManager:
         precision: str = "accurate",
         threads: int | None = None,
         device_timeout: float | None = None,
+        *,
+        tunes_process: bool = True,
     ) -> None:
         if backend not in BACKENDS:
             raise ConfigError(f"Unknown backend '{backend}'. {choices(backend, BACKENDS)}")
@@ -80,7 +79,7 @@ class DeviceManager:
         self._backend: Backend | None = None
         self._scheduler = Scheduler(device_timeout)
         atexit.register(self.close)
-        self._catches_sigterm = _catch_sigterm()
+        self._tunes_process, self._catches_sigterm = tunes_process, tunes_process and _catch_sigterm()
         try:
             self.description = self._scheduler.exclusive(lambda: self._open(threads))
         except BaseException:
@@ -152,12 +151,35 @@ class DeviceManager:
         """Build a model's network on the device thread. If that or the new capture fails, the old set-up stays."""
         return self._scheduler.exclusive(lambda: self._load(name, build, replaces))
 
-    def run(self, name: str, network: Network, call: Call, urgent: bool = False) -> dict[str, torch.Tensor]:
+    def unload(self, name: str) -> None:
+        """Forget a model. The next load frees its traces."""
+
+        def forget() -> None:
+            self._networks.pop(name, None)
+            self._last_stages.pop(name, None)
+            gc.collect()
+
+        self._scheduler.exclusive(forget)
+
+    def run(
+        self, name: str, network: Network, call: Call, urgent: bool = False, is_wanted: Callable[[], bool] | None = None
+    ) -> dict[str, torch.Tensor]:
         """Run a loaded network and wait for its outputs. An urgent call overtakes others at their next stage border."""
         began = time.perf_counter()
-        outputs = self._scheduler.result(self._scheduler.submit(self._stages(name, network, call), urgent))
+        outputs = self._scheduler.result(self._scheduler.submit(self._stages(name, network, call, is_wanted), urgent))
         self.last_run[name] = began, time.perf_counter()
         return outputs
+
+    def attach(self, kind: str, settings: Plain, files: Iterable[Path] = (), replaces: Any = None) -> Any:
+        """`load` for a model of `device.kinds`. A `DeviceClient` has this method and the next two as well."""
+        return self.load(kind, find_kind(kind).read(settings), replaces)
+
+    def facts(self, kind: str, network: Any) -> Plain:
+        return find_kind(kind).facts(network)
+
+    def infer(self, kind: str, network: Any, request: Plain) -> Plain:
+        served = find_kind(kind)
+        return served.infer(network, request, partial(self.run, kind, network, urgent=served.IS_URGENT))
 
     @property
     def _opened(self) -> Backend:
@@ -196,7 +218,8 @@ class DeviceManager:
         return network
 
     def _build(self, name: str, build: Callable[[Ops], N]) -> N:
-        return_freed_memory()
+        if self._tunes_process:
+            return_freed_memory()
         try:
             return build(self._opened.ops)
         except PolicyNodesError:
@@ -206,7 +229,8 @@ class DeviceManager:
             raise DeviceError(f"Loading the {name} model onto {self.backend} failed: {cause}") from error
 
     def _prepare(self, networks: dict[str, Network]) -> None:
-        reuse_freed_memory()
+        if self._tunes_process:
+            reuse_freed_memory()
         try:
             self._opened.prepare([graph for network in networks.values() for graph in network.graphs])
         except PolicyNodesError:
@@ -223,7 +247,11 @@ class DeviceManager:
         except DeviceError as error:
             self._fault = f"{error} (after a failed change of model: {cause})"
 
-    def _stages(self, name: str, network: Network, call: Call) -> Generator[None, None, dict[str, torch.Tensor]]:
+    def _stages(
+        self, name: str, network: Network, call: Call, is_wanted: Callable[[], bool] | None
+    ) -> Generator[None, None, dict[str, torch.Tensor]]:
+        if is_wanted and not is_wanted():
+            raise ConfigError("The call was withdrawn while it was queued.")
         if fault := self._fault or self._scheduler.hang:
             raise DeviceError(fault)
         if not self._started:

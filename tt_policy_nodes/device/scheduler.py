@@ -13,7 +13,7 @@ from tt_policy_nodes.errors import DeviceError
 
 T = TypeVar("T")
 
-_LOOK = 0.1  # seconds between a waiting caller's looks at the stage in flight
+_POLL = 0.1  # seconds between a waiting caller's checks of the stage in flight
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Scheduler:
         self._urgent: deque[_Job] = deque()
         self._ordinary: deque[_Job] = deque()
         self._changed = threading.Condition()
-        self._last_words: Callable[[], None] | None = None
+        self._clean_up: Callable[[], None] | None = None
         # A daemon, because Python joins other threads before `atexit` can ask this one to stop.
         self._thread = threading.Thread(target=self._serve, name="device", daemon=True)
         self._thread.start()
@@ -54,7 +54,7 @@ class Scheduler:
     def submit(self, stages: Generator[None, None, T], urgent: bool, is_timed: bool = True) -> Future[T]:
         job = _Job(stages, is_timed)
         with self._changed:
-            if self._last_words is not None:
+            if self._clean_up is not None:
                 raise DeviceError("The device is closed.")
             (self._urgent if urgent else self._ordinary).append(job)
             self._changed.notify()
@@ -70,21 +70,21 @@ class Scheduler:
         return self.result(self.submit(stages(), urgent=False, is_timed=False))
 
     def result(self, future: Future[T]) -> T:
-        """Wait for a job, but not for a thread that hangs. Looks are counted, so a suspended process is no hang."""
-        stage, looks = None, 0
-        while not _is_done(future, _LOOK):
+        """Wait for a job, but not for a thread that hangs. It counts polls, so a suspended process is no hang."""
+        stage, polls = None, 0
+        while not _is_done(future, _POLL):
             earlier, stage = stage, self._timed_stage
-            looks = looks + 1 if stage is not None and stage is earlier else 0
-            if self._timeout and looks * _LOOK >= self._timeout:
+            polls = polls + 1 if stage is not None and stage is earlier else 0
+            if self._timeout and polls * _POLL >= self._timeout:
                 self.hang = f"A call to the device did not return within {self._timeout:g} s (device_timeout)."
             if self.hang:
                 raise DeviceError(self.hang)
         return future.result()
 
-    def stop(self, last_words: Callable[[], None], timeout: float) -> bool:
-        """Fail all jobs after the stage in flight, run `last_words` on the thread, and say whether it ended in time."""
+    def stop(self, clean_up: Callable[[], None], timeout: float) -> bool:
+        """Fail all jobs after the stage in flight, run `clean_up` on the thread, and say whether it ended in time."""
         with self._changed:
-            self._last_words = self._last_words or last_words
+            self._clean_up = self._clean_up or clean_up
             self._changed.notify()
         self._thread.join(timeout)
         if is_alive := self._thread.is_alive():
@@ -95,8 +95,8 @@ class Scheduler:
         ordinary_is_due = False
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._urgent or self._ordinary or self._last_words)
-                if self._last_words is not None:
+                self._changed.wait_for(lambda: self._urgent or self._ordinary or self._clean_up)
+                if self._clean_up is not None:
                     break
                 urgent = bool(self._urgent) and not (ordinary_is_due and self._ordinary)
             finished = self._advance(self._urgent if urgent else self._ordinary)
@@ -105,7 +105,7 @@ class Scheduler:
             job.future.set_exception(DeviceError("The device was closed."))
         self._urgent.clear()
         self._ordinary.clear()
-        self._last_words()
+        self._clean_up()
 
     def _advance(self, queue: deque[_Job]) -> bool:
         self._timed_stage = object() if queue[0].is_timed else None

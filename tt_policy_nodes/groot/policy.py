@@ -6,15 +6,14 @@ import logging
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tt_policy_nodes.device.threads import without_workers
+from tt_policy_nodes.device import Device
 from tt_policy_nodes.errors import CheckpointError, ConfigError, InputError, choices
-from tt_policy_nodes.groot.checkpoint.config import checkpoint_folder
+from tt_policy_nodes.groot.checkpoint.config import checkpoint_folder, token_grid
 from tt_policy_nodes.groot.checkpoint.description import Description
 from tt_policy_nodes.groot.inputs.images import ImagePipeline
 from tt_policy_nodes.groot.inputs.prompt import PromptForm
@@ -22,10 +21,6 @@ from tt_policy_nodes.groot.inputs.resizing import Resizer
 from tt_policy_nodes.groot.inputs.tokenizer import find_tokenizer
 from tt_policy_nodes.policy.chunking import Chunk, Overlap, rebased
 from tt_policy_nodes.policy.embodiment import DataConfig, Embodiment
-
-if TYPE_CHECKING:
-    from tt_policy_nodes.device import DeviceManager
-    from tt_policy_nodes.groot.network.forward import GrootNetwork
 
 NAME = "groot"
 DEFAULT_INSTRUCTION_TOKENS, MOST_INSTRUCTION_TOKENS = 64, 1024
@@ -41,8 +36,8 @@ class GrootPolicy:
 
     def __init__(
         self,
-        device: DeviceManager,
-        network: GrootNetwork,
+        device: Device,
+        network: Any,
         embodiment: Embodiment,
         camera_sizes: Mapping[str, tuple[int, int]],
         pipeline: ImagePipeline,
@@ -55,7 +50,7 @@ class GrootPolicy:
         span = embodiment.video_history[-1] - embodiment.video_history[0] + 1
         self._resize = Resizer(pipeline, min(2 * span, _MOST_KEPT_FRAMES) * len(camera_sizes))
         self._last_tokens: tuple[str, tuple[int, ...]] | None = None
-        self._prompt_inputs = lru_cache(maxsize=1)(network.prompt_inputs)  # so that the device gets them only once
+        self._facts = device.facts(NAME, network)
         self._random = np.random.default_rng(seed)
         self._previous: Chunk | None = None
         self._acting = threading.Lock()
@@ -64,7 +59,7 @@ class GrootPolicy:
     def load(
         cls,
         folder: str | os.PathLike[str],
-        device: DeviceManager,
+        device: Device,
         embodiment: str | None = None,
         camera_sizes: Mapping[str, Sequence[int]] | None = None,
         *,
@@ -87,36 +82,27 @@ class GrootPolicy:
         description = Description(folder)
         config, robots, robot = description.config, description.robots, description.embodiment(embodiment, data_config)
         sizes = _checked_sizes(robot, camera_sizes or {})
-
-        from tt_policy_nodes.groot.checkpoint.config import token_grid
-        from tt_policy_nodes.groot.network.forward import GrootNetwork
-        from tt_policy_nodes.groot.network.model import GrootModel  # these import torch
-        from tt_policy_nodes.policy.tensors import TensorFiles
-
         pipeline = ImagePipeline(config.version, robots.images, letterbox)
         blanks = [pipeline(np.zeros((height, width, 3), np.uint8)) for width, height in sizes.values()]
         image_sizes = [(blank.shape[0], blank.shape[1]) for blank in blanks] * len(robot.video_history)
         image_tokens = [rows * columns for rows, columns in (token_grid(config, size) for size in image_sizes)]
-        tensors = TensorFiles(checkpoint_folder(folder, weights=True))
+        weights = checkpoint_folder(folder, weights=True).resolve()
         words = find_tokenizer(tokenizer, description.folder, config)
         prompt = PromptForm(config, words, image_tokens, robots.formalize_language, budget)
         log.info(
             "Reading GR00T %s from %s for '%s', with the tokenizer of %s and letterboxing %s",
             *(config.version, description.folder, robot.tag, words.folder, "on" if pipeline.letterbox else "off"),
         )
-        network = device.load(
-            NAME,
-            lambda ops: GrootNetwork(
-                GrootModel(ops, tensors, config, robot),
-                image_sizes,
-                prompt.most_text_tokens,
-                keeps_prefix=device.backend == "torch",
-            ),
-            None if replaces is None else replaces._network,
-        )
+        settings = {
+            "source": str(weights),
+            "embodiment": {name: getattr(robot, name) for name in ("tag", "state_history", "rows", "slot")},
+            "image_sizes": image_sizes,
+            "most_text_tokens": prompt.most_text_tokens,
+        }
+        files = [*weights.glob("*config.json"), *weights.glob("model*.safetensors*")]
+        network = device.attach(NAME, settings, files, replaces and replaces._network)
         return cls(device, network, robot, sizes, pipeline, prompt, seed)
 
-    @without_workers()
     def act(
         self,
         video: Mapping[str, ArrayLike],
@@ -134,16 +120,17 @@ class GrootPolicy:
         robot = self.embodiment
         with self._acting:
             start = self._start(noise)
-            freedom, excess, kept = np.ones(len(start)), np.zeros(start.shape), {}
+            weights, excess, kept = np.ones(len(start)), np.zeros(start.shape), {}
             if overlap is not None and (previous := self._previous) is not None and overlap.elapsed < robot.rows:
                 rows = robot.rows - overlap.elapsed
                 start[:rows], beyond = rebased(previous, overlap.elapsed, robot, raw)
-                freedom[:rows] = overlap.freedom(rows)
-                excess[:rows] = beyond * (1 - freedom[:rows, None])
+                weights[:rows] = overlap.freedom(rows)
+                excess[:rows] = beyond * (1 - weights[:rows, None])
                 kept = {name: values[overlap.elapsed :][: overlap.frozen] for name, values in previous.actions.items()}
             self._previous = None
-            call = self._network.call(self._prompt_inputs(ids), images, robot.normalize_state(raw), start, freedom)
-            normalized = self._device.run(NAME, self._network, call)["actions"][: len(start)].numpy()
+            observation = {"ids": ids, "images": images, "state": robot.normalize_state(raw)}
+            request = {**observation, "start": start, "velocity_weights": weights}
+            normalized = self._device.infer(NAME, self._network, request)["actions"]
             if not np.isfinite(normalized).all():  # before clipping turns an infinity into a full-range move
                 raise InputError("GR00T gave values that are not finite. Check the weights and the scale of the state.")
             actions = robot.decode(normalized, raw, excess)
@@ -179,7 +166,7 @@ class GrootPolicy:
         if isinstance(instruction, str) and (last := self._last_tokens) and last[0] == instruction:
             return last[1]
         ids = tuple(self._prompt(instruction))
-        if max(ids) >= len(self._network.model.embed_tokens):
+        if max(ids) >= self._facts["vocabulary"]:
             raise CheckpointError(f"The tokenizer gives the id {max(ids)}, which the checkpoint's vocabulary lacks.")
         self._last_tokens = instruction, ids
         return ids
@@ -192,7 +179,7 @@ class GrootPolicy:
         }
 
     def _start(self, noise: ArrayLike | None) -> np.ndarray:
-        shape = self._network.model.head.horizon, self._network.model.head.columns
+        shape = tuple(self._facts["noise_shape"])
         return self._random.standard_normal(shape) if noise is None else _numbers(noise, "noise", shape)
 
 

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tt_policy_nodes.device.threads import without_workers
+from tt_policy_nodes.device import Device
 from tt_policy_nodes.errors import ConfigError, InputError
-from tt_policy_nodes.planner.checkpoint.files import ModelFiles, read_checkpoint
+from tt_policy_nodes.planner.checkpoint.config import PlannerConfig, read_config
+from tt_policy_nodes.planner.checkpoint.files import ModelFiles, find_model
 from tt_policy_nodes.planner.entities import RoadCache, read_scene
 from tt_policy_nodes.planner.settings import LARGEST_BATCH, MOST_STEPS, Guidance, fitted
-
-if TYPE_CHECKING:
-    import torch
-
-    from tt_policy_nodes.device import DeviceManager
-    from tt_policy_nodes.planner.network.forward import PlannerNetwork
 
 NAME = "planner"
 
@@ -38,17 +34,16 @@ class Plan:
 class DiffusionPlanner:
     """Make one with `load`."""
 
-    def __init__(self, device: DeviceManager, network: PlannerNetwork) -> None:
-        self._device, self._network = device, network
-        self.config = network.config
+    def __init__(self, device: Device, network: Any, config: PlannerConfig | None = None) -> None:
+        self._device, self._network, self._facts = device, network, device.facts(NAME, network)
+        self.config = config or network.config
         self._road: RoadCache = {}
 
     @classmethod
-    @without_workers()
     def load(
         cls,
         folder: str | os.PathLike[str] | ModelFiles,
-        device: DeviceManager,
+        device: Device,
         buckets: Iterable[Sequence[int] | int] | None = None,
         *,
         batch_size: int = 1,
@@ -67,18 +62,20 @@ class DiffusionPlanner:
             raise ConfigError(f"batch_size must be from 1 to {LARGEST_BATCH}, not {batch_size}.")
         if not 2 <= steps <= MOST_STEPS:
             raise ConfigError(f"The solver takes from 2 to {MOST_STEPS} steps, not {steps}.")
-        config, tensors = read_checkpoint(folder, later_revision)
-        sizes = fitted(buckets, config)
-
-        from tt_policy_nodes.planner.network.forward import PlannerNetwork  # imports torch
-
-        old = None if replaces is None else replaces._network
-        return cls(
-            device,
-            device.load(
-                NAME, lambda ops: PlannerNetwork(ops, config, tensors, sizes, batch_size, steps, guidance), old
-            ),
-        )
+        files = folder if isinstance(folder, ModelFiles) else find_model(folder)
+        arguments, *weights = (Path(path).expanduser().absolute() for path in (files.args, *files.weights))
+        config = read_config(arguments)
+        settings = {
+            "source": str(arguments),
+            "weights": list(map(str, weights)),
+            "later_revision": later_revision,
+            "buckets": fitted(buckets, config),
+            "batch_size": batch_size,
+            "steps": steps,
+            "guidance": guidance,
+        }
+        network = device.attach(NAME, settings, [arguments, *weights], replaces and replaces._network)
+        return cls(device, network, replace(config, later_revision=device.facts(NAME, network)["later_revision"]))
 
     def plan(self, scene: Mapping[str, ArrayLike], guidance: Guidance | None = None) -> Plan:
         """The plan for Autoware's raw input tensors, given with or without a batch axis of 1."""
@@ -86,46 +83,27 @@ class DiffusionPlanner:
 
     def plan_batch(self, scene: Mapping[str, ArrayLike], guidance: Guidance | None = None) -> list[Plan]:
         """One plan for each of the `batch_size` entries of `sampled_trajectories`. They share the other tensors."""
-        config, batch = self.config, self._network.batch_size
-        is_guided = guidance is not None and guidance.is_on
-        if is_guided and not self._network.guided:
+        config, batch = self.config, self._facts["batch_size"]
+        terms = vars(guidance) if guidance is not None and guidance.is_on else None
+        if terms and not self._facts["guided"]:
             raise ConfigError("This planner was loaded with guidance=False.")
         present = read_scene(scene, config, batch, self._road)
-        layout, on_route = self._network.layout_for(present.counts), False
-
-        def guidance_inputs() -> Mapping[str, torch.Tensor]:
-            nonlocal on_route
-            assert guidance is not None
-            inputs, on_route = layout.guide.pack(guidance, present.route)
-            return inputs
-
-        call = layout.call(present, guidance_inputs if is_guided else None)
-        outputs = self._device.run(NAME, self._network, call, urgent=True)
+        request = {**vars(present), "route_lanes": present.route_lanes if terms else None, "guidance": terms}
+        outputs = self._device.infer(NAME, self._network, request)
 
         agents, mean, std = present.agents, config.state_mean, config.state_std
-        final = layout.trajectories(outputs["final"], batch)[:, : len(agents), 1:]
-        final = _denormalised(final, mean[agents], std[agents])
-        iterates = layout.trajectories(outputs["ego_iterates"], outputs["ego_iterates"].shape[0] // batch)
+        final = _denormalised(outputs["final"], mean[agents], std[agents])
+        iterates, logits = outputs["ego_iterates"], outputs["turn_logits"]
         iterates[:, :, 0] = present.start[:, 0, 0]
         iterates = np.ascontiguousarray(_denormalised(iterates, mean[0], std[0]))
-
-        def of_ego(name: str) -> np.ndarray:
-            rows = outputs[name].numpy()
-            return rows[:: len(rows) // batch].copy()
-
-        logits = of_ego("turn_logits")
         if not (np.isfinite(final).all() and np.isfinite(logits).all()):
             raise InputError(
                 "The planner gave values that are not finite. Check the weights and the scale of the inputs."
             )
         predictions = np.zeros((batch, config.agent_num + 1, config.future_len, 4), np.float32)
         predictions[:, agents] = final
-
-        def guided_by(entry: int) -> frozenset[str]:
-            terms = [term for term in ("start", "stop") if is_guided and of_ego(f"{term}_triggered")[entry, 0]]
-            return frozenset([*terms, "centerline"] if on_route else terms)
-
-        return [Plan(predictions[b], logits[b], iterates[:, b], guided_by(b)) for b in range(batch)]
+        guided_by = [frozenset(term for term, acted in outputs["acted"].items() if acted[b]) for b in range(batch)]
+        return [Plan(predictions[b], logits[b], iterates[:, b], guided_by[b]) for b in range(batch)]
 
 
 def _denormalised(points: np.ndarray, mean: np.ndarray, std: np.ndarray) -> np.ndarray:

@@ -30,9 +30,9 @@ from tt_policy_nodes.ros.wire_types import compiled_type, wire_type
 
 T = TypeVar("T")
 
-_GRAPH_PERIOD = 0.25  # seconds between looks at who publishes
-_LAST_WORDS = 1.0  # seconds that subscribers get to acknowledge the last messages
-_CLOCK_PATIENCE = 20  # such looks without a /clock message, before we say so
+_GRAPH_PERIOD = 0.25  # seconds between polls of who publishes
+_ACK_TIMEOUT = 1.0  # seconds that subscribers get to acknowledge the last messages
+_CLOCK_WARNING = 20  # such polls without a /clock message, before we say so
 
 
 class LiveHost(Host):
@@ -47,8 +47,8 @@ class LiveHost(Host):
         self._finished: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._wake = self.node.create_guard_condition(self._run_finished)
         self._matchers: list[Callable[[], None]] = []
-        self._looks = 0
-        self.node.create_timer(_GRAPH_PERIOD, self._look_at_graph, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        self._polls = 0
+        self.node.create_timer(_GRAPH_PERIOD, self._poll_graph, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
         given = given_values(self.node)
         Parameter("use_sim_time", False, "").checked(given["use_sim_time"])
@@ -62,7 +62,7 @@ class LiveHost(Host):
     def close(self) -> None:
         """Drop waiting inferences, and give the last messages, such as a hold, time to arrive."""
         self._worker.shutdown(wait=False, cancel_futures=True)
-        deadline = time.monotonic() + _LAST_WORDS
+        deadline = time.monotonic() + _ACK_TIMEOUT
         for publisher in self.node.publishers:
             publisher.wait_for_all_acked(Duration(seconds=max(0.0, deadline - time.monotonic())))
         self._spinner.close()
@@ -123,11 +123,11 @@ class LiveHost(Host):
         else:
             create(subscription.qos, receive)
 
-    def _look_at_graph(self) -> None:
+    def _poll_graph(self) -> None:
         for match_publishers in self._matchers:
             match_publishers()
-        self._looks += 1
-        if self._looks == _CLOCK_PATIENCE and self.now() == 0:
+        self._polls += 1
+        if self._polls == _CLOCK_WARNING and self.now() == 0:
             self.log.warning("use_sim_time is set, but nothing has come on /clock. Play the bag with --clock.")
 
     def _write_log(self, level: int, text: str) -> None:

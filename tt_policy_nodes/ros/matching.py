@@ -11,7 +11,9 @@ from typing import Any
 
 from tt_policy_nodes.messages.endpoints import Endpoint, Qos
 
-_OVERLAP = 2  # calls of `match` that a change takes. Both subscriptions exist at first, so nothing falls between them
+# A change of reliability takes two more calls of `match`. Until the first, the old and the new subscription both
+# listen, so that no message is lost. Until the second, a message that came on both is passed on only once.
+_OVERLAP = 2
 
 
 class MatchingSubscription:

@@ -2,37 +2,31 @@
 
 from __future__ import annotations
 
-import atexit
 import gc
-import os
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 
-from tt_policy_nodes.errors import ConfigError, DeviceError, PolicyNodesError
-from tt_policy_nodes.nodes.assembly import device_for, parameter_names
+from tt_policy_nodes.device.signals import stopped_by_signals
+from tt_policy_nodes.device.watchdog import WATCHDOG_MARGIN, Watchdog
+from tt_policy_nodes.errors import DeviceError, PolicyNodesError
+from tt_policy_nodes.nodes.assembly import parameter_names
 from tt_policy_nodes.nodes.host import Node
 from tt_policy_nodes.ros.context import ros_context
+from tt_policy_nodes.ros.deployment import InProcess, require_distinct
 from tt_policy_nodes.ros.host import LiveHost
 from tt_policy_nodes.ros.log import log_through_ros
 from tt_policy_nodes.ros.run_mark import RunMark
-from tt_policy_nodes.ros.signals import stopped_by_signals
-from tt_policy_nodes.ros.watchdog import Watchdog
-
-if TYPE_CHECKING:
-    from tt_policy_nodes.device import DeviceManager
-
-_WATCHDOG_MARGIN = 5.0  # seconds beyond device_timeout, so that the orderly way out comes first
 
 
-def run_nodes(classes: Sequence[type[Node]], ros_arguments: Sequence[str]) -> None:
+def run_nodes(classes: Sequence[type[Node]], ros_arguments: Sequence[str], deployment: InProcess | None = None) -> None:
     """Run until a signal comes, the device fails or no node is left. A failure is raised once everything is closed."""
-    # Inference and the other node give up the interpreter sooner, which keeps a command stream steady.
-    sys.setswitchinterval(0.001)
+    sys.setswitchinterval(0.001)  # other threads give up the interpreter sooner, which keeps a command stream steady
+    deployment = deployment or InProcess()
+    names = {*parameter_names(classes), *deployment.foreign}
     hosts: list[LiveHost] = []
     marks: list[RunMark] = []
     with stopped_by_signals() as stop, ExitStack() as cleanup:
@@ -40,9 +34,9 @@ def run_nodes(classes: Sequence[type[Node]], ros_arguments: Sequence[str]) -> No
             log_through_ros()
             context = cleanup.enter_context(ros_context(ros_arguments))
             for node in classes:
-                hosts.append(LiveHost(context, node.NAME, node.PARAMETERS, parameter_names(classes)))
+                hosts.append(LiveHost(context, node.NAME, node.PARAMETERS, names))
                 cleanup.callback(hosts[-1].close)
-            _serve(classes, hosts, marks, cleanup, stop)
+            _serve(classes, hosts, deployment, marks, cleanup, stop)
         except PolicyNodesError as error:
             for host in hosts:
                 host.fail(error)
@@ -59,35 +53,38 @@ def run_nodes(classes: Sequence[type[Node]], ros_arguments: Sequence[str]) -> No
 def _serve(
     classes: Sequence[type[Node]],
     hosts: list[LiveHost],
+    deployment: InProcess,
     marks: list[RunMark],
     cleanup: ExitStack,
     stop: threading.Event,
 ) -> None:
     names = [host.node.get_fully_qualified_name() for host in hosts]
-    if len(set(names)) < len(names):
-        raise ConfigError(
-            f"Both nodes would be named {names[0]}. Say which one is meant: -r {classes[0].NAME}:__node:=NAME."
-        )
+    require_distinct(names, classes[0].NAME)
     own_marks = []
     for host, name in zip(hosts, names, strict=True):
         if host.parameters.get("autostart"):
             own_marks.append(RunMark(host.node.context.get_domain_id(), name))
-            host.autostart_refusal = own_marks[-1].objection()
+            host.autostart_refusal = own_marks[-1].autostart_refusal() or deployment.autostart_refusal
     watchdog = cleanup.enter_context(closing(Watchdog()))
-    device = cleanup.enter_context(_opened_device(hosts))
-    # Looking through what the imports left would stop every thread for many ticks. Models must stay collectable.
+    device = cleanup.enter_context(deployment.device(hosts))
+    # The garbage collector would stop every thread for many ticks to scan the imports' objects, so it is told to skip
+    # all that exists now. The models come after that, so that a replaced one is still freed.
     gc.freeze()
     cleanup.callback(gc.unfreeze)  # or ttnn reports every tensor as leaked at exit
     nodes = [node(host, host.parameters, device) for node, host in zip(classes, hosts, strict=True)]
+    # No node runs, and so takes a lease, before all have loaded.
+    loaded = deployment.gather({"build_only": any(host.parameters["build_only"] for host in hosts)})
     device.start()
-    if any(host.parameters["build_only"] for host in hosts):
+    if any(process["build_only"] for process in loaded):
         hosts[0].log.info("Built. Exiting, as build_only is set.")
         return
     marks += own_marks
     for mark in marks:
         mark.write()
+    deployment.gather({"is_ready": True})
+    deployment.is_running = True
     if device.device_timeout:
-        watchdog.start(device.device_timeout + _WATCHDOG_MARGIN)
+        watchdog.start(device.device_timeout + WATCHDOG_MARGIN)
     # A thread for each node, so that a planning tick never delays a robot's commands.
     for node, host in zip(nodes, hosts, strict=True):
         host.log.info(f"Ready on {device.description}")
@@ -95,19 +92,7 @@ def _serve(
         thread.start()
         cleanup.callback(thread.join)
     while not stop.is_set():
-        time.sleep(0.1)  # not stop.wait(): a signal handler must not find the event's lock taken
-
-
-@contextmanager
-def _opened_device(hosts: Sequence[LiveHost]) -> Iterator[DeviceManager]:
-    device = device_for(hosts)
-    try:
-        yield device
-    finally:
-        device.close()
-        if device.is_abandoned:
-            hosts[0].fail(DeviceError("The device could not be closed."))
-            atexit.register(os._exit, 2)  # or ttnn's own clean-up would wait for it once more
+        deployment.sleep(0.1)  # not stop.wait(): a signal handler must not find the event's lock taken
 
 
 def _live(node: Node, host: LiveHost, hosts: Sequence[LiveHost], stop: threading.Event) -> None:
@@ -125,12 +110,12 @@ def _live(node: Node, host: LiveHost, hosts: Sequence[LiveHost], stop: threading
                 if isinstance(each.failure, DeviceError):
                     host.fail(each.failure)
         else:
-            _outlast(host, stop)
+            _report_failure_until(host, stop)
     finally:
         stop.set()
 
 
-def _outlast(host: LiveHost, stop: threading.Event) -> None:
+def _report_failure_until(host: LiveHost, stop: threading.Event) -> None:
     """A node's own failure is no reason to stop the other's machine. It stays closed, and goes on saying why."""
     assert host.failure is not None
     cause = "".join(traceback.format_exception(host.failure))

@@ -21,7 +21,7 @@ class RunMark:
         with suppress(OSError):
             self._boot = _BOOT_ID.read_bytes()
 
-    def objection(self) -> str:
+    def autostart_refusal(self) -> str:
         """Why autostart must not act. A mark from before the machine was started is no reason."""
         try:
             boot = self._path.read_bytes()

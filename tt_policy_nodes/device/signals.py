@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_PATIENCE = 10.0  # seconds of closing, after which one more signal ends the process as it is
+_FORCE_AFTER = 10.0  # seconds of closing, after which one more signal ends the process as it is
 
 
 @contextmanager
@@ -25,7 +25,7 @@ def stopped_by_signals() -> Iterator[threading.Event]:
             first = time.monotonic()
             if not stop.is_set():
                 raise KeyboardInterrupt
-        elif time.monotonic() - first > _PATIENCE:
+        elif time.monotonic() - first > _FORCE_AFTER:
             os.write(2, b"Ended before the device was closed. The card may need `tt-smi -r`.\n")
             os._exit(128 + number)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import faulthandler
 import threading
 
+WATCHDOG_MARGIN = 5.0  # seconds beyond device_timeout, so that the orderly way out comes first
 _BEAT = 1.0  # seconds
 
 
@@ -22,8 +23,9 @@ class Watchdog:
                 faulthandler.dump_traceback_later(timeout, exit=True, file=2)
             faulthandler.cancel_dump_traceback_later()
 
-        self._thread = threading.Thread(target=beat, name="watchdog", daemon=True)
-        self._thread.start()
+        if self._thread is None:
+            self._thread = threading.Thread(target=beat, name="watchdog", daemon=True)
+            self._thread.start()
 
     def close(self) -> None:
         self._closed.set()

@@ -1,0 +1,61 @@
+"""The device's half of `GrootPolicy`: token ids, resized images and the normalised state in, normalised actions out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+
+from tt_policy_nodes.backends.ops import Ops
+from tt_policy_nodes.device.kinds import Plain, Run
+from tt_policy_nodes.device.threads import without_workers
+from tt_policy_nodes.errors import InputError
+from tt_policy_nodes.groot.checkpoint.config import read_config
+from tt_policy_nodes.groot.network.forward import GrootNetwork
+from tt_policy_nodes.groot.network.model import GrootModel
+from tt_policy_nodes.policy.embodiment import Embodiment
+from tt_policy_nodes.policy.tensors import TensorFiles
+
+IS_URGENT = False
+
+# Each network's last prompt and its inputs. A back end does not upload the same objects again.
+_prompts: WeakKeyDictionary[GrootNetwork, tuple[Sequence[int], dict[str, torch.Tensor]]] = WeakKeyDictionary()
+
+
+def read(settings: Plain) -> Callable[[Ops], GrootNetwork]:
+    folder = Path(settings["source"])
+    config, tensors = read_config(folder), TensorFiles(folder)
+    robot = Embodiment(cameras=(), video_history=(), state={}, actions={}, **settings["embodiment"])
+    sizes = [(height, width) for height, width in settings["image_sizes"]]
+    return lambda ops: GrootNetwork(
+        GrootModel(ops, tensors, config, robot), sizes, settings["most_text_tokens"], keeps_prefix=True
+    )
+
+
+def facts(network: GrootNetwork) -> Plain:
+    head = network.model.head
+    return {"vocabulary": len(network.model.embed_tokens), "noise_shape": (head.horizon, head.columns)}
+
+
+def check(settings: Plain, network: GrootNetwork, request: Plain) -> None:
+    found = [(image.dtype.name, image.shape) for image in request["images"]]
+    if found != (wanted := [("uint8", (*size, 3)) for size in settings["image_sizes"]]):
+        raise InputError(f"The images are {found}, and the model was loaded for {wanted}.")
+    ids = np.array(request["ids"])
+    if (
+        ids.min() < 0
+        or np.count_nonzero(ids != network.model.config.backbone.image_token_id) > settings["most_text_tokens"]
+    ):
+        raise InputError("The prompt has a negative id, or more text than the model was loaded for.")
+
+
+@without_workers()
+def infer(network: GrootNetwork, request: Plain, run: Run) -> Plain:
+    if (prompt := _prompts.get(network)) is None or prompt[0] != request["ids"]:
+        prompt = _prompts[network] = request["ids"], network.prompt_inputs(request["ids"])
+    start = request["start"]
+    call = network.call(prompt[1], request["images"], request["state"], start, request["velocity_weights"])
+    return {"actions": run(call)["actions"][: len(start)].numpy()}
