@@ -1,4 +1,4 @@
-"""The policy node and the planner node on one card, through its device server. The other launch files include this one."""
+"""The policy node and the planner node, which start a device server. The other launch files include this one."""
 
 import json
 import os

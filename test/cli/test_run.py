@@ -8,12 +8,16 @@ import pytest
 
 from tt_policy_nodes.demo.world import NAMESPACE
 
-# The real command, on a machine whose cards are the files of a folder.
-WITH_CARDS_IN = """
+# The real command and its device server, on a machine whose cards are the files of a folder.
+CARDS = """
 import pathlib, sys
 from tt_policy_nodes.backends.card import access
-from tt_policy_nodes.cli.main import main
+from tt_policy_nodes.device import temporary
 access.DEVICE_FOLDER = access.PCI_FOLDER = pathlib.Path(sys.argv[1])
+"""
+WITH_CARDS_IN = f"""{CARDS}
+from tt_policy_nodes.cli.main import main
+temporary.COMMAND = [sys.executable, "-c", {CARDS!r} + "temporary.main()", sys.argv[1]]
 sys.exit(main(sys.argv[2:]))
 """
 

@@ -1,8 +1,9 @@
-"""Both real nodes in one process, over DDS, while the device, the publishers and the user misbehave."""
+"""`run both` over DDS, while the nodes, the device, its server, the publishers and the user misbehave."""
 
 import signal
 import sys
 
+import psutil
 import pytest
 
 from support import autoware as aw
@@ -11,6 +12,7 @@ from support.controller import is_hold
 from support.host import values_of
 from tt_policy_nodes.bench.timing import anonymous_bytes
 from tt_policy_nodes.demo.world import NAMESPACE
+from tt_policy_nodes.device.session import server_status
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import make, nanoseconds
 from tt_policy_nodes.messages.endpoints import Qos
@@ -18,6 +20,7 @@ from tt_policy_nodes.messages.images import IMAGE
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TYPE, Level
 
 POLICY, PLANNER = "groot_policy: policy", "diffusion_planner_node: inference_status"
+SOCKET = "device.sock"
 FAILURES = ("groot_policy: failure", "diffusion_planner_node: failure")
 
 
@@ -34,7 +37,9 @@ class Bench:
     def start_plant(self, speed_up=1):
         return self.ros.start(sys.executable, "-m", "support.plant", speed_up)
 
-    def start_nodes(self, **settings):
+    def start_nodes(self, device_socket=SOCKET, **settings):
+        """With a socket they share one server, as on a card."""
+        settings["device_socket"] = device_socket and self.ros.folder / device_socket
         robot = plant.write_robot(self.ros.folder / "robot.yaml", max_age=1.5)
         sections = {
             plant.POLICY: {"robot": robot, "command_rate": 20.0, **settings},
@@ -46,7 +51,7 @@ class Bench:
 
     def switch(self, fault, on=True):
         path = self.ros.folder / fault
-        path.touch() if on else path.unlink()
+        path.touch() if on else path.unlink(missing_ok=True)
 
     def status(self, name, words="", repeat=None):
         """The next one of that name whose text or values have these words."""
@@ -59,6 +64,9 @@ class Bench:
         status = found()[-1]
         self.diagnostics[:] = [array for array in self.diagnostics if array.status[0].name != name]
         return status
+
+    def server(self):
+        return server_status(self.ros.folder / SOCKET, timeout=60)
 
     def until_moving(self):
         seen = len(self.base)
@@ -108,15 +116,77 @@ def test_a_failed_device_stops_the_robot_and_the_respawned_policy_waits_to_be_en
     bench.switch("hang")
     assert_ends(nodes, "did not return within 3 s")
     bench.switch("hang", False)
+    assert not ros.servers()
 
-    nodes = respawn()
+
+def test_a_killed_node_returns_to_its_model_while_the_other_goes_on(ros, bench):
+    bench.start_plant()
+    nodes = bench.start_nodes()
+    bench.until_moving()
+    bench.until_planning()
+    server = bench.server()
+    assert sorted(client["models"] for client in server["clients"]) == [["groot"], ["planner"]]
+    for name in ("groot_policy", "diffusion_planner_node"):
+        assert "libtorch" not in "".join(part.path for part in nodes.node(name).memory_maps())
+
+    policy, holds = nodes.node("groot_policy"), values_of(bench.status(POLICY))["holds"]
+    nodes.node("diffusion_planner_node").kill()
+    ros.until(lambda: nodes.output.count("Ready on") == 3)
+    bench.until_planning()
+    bench.diagnostics.clear()
+    assert policy.is_running() and values_of(bench.status(POLICY))["holds"] == holds
+
+    planner = nodes.node("diffusion_planner_node")
+    for count, number in enumerate((signal.SIGKILL, signal.SIGTERM), 4):  # an orderly end must not rearm autostart
+        nodes.node("groot_policy").send_signal(number)
+        ros.until(lambda: nodes.output.count("Ready on") == count)  # noqa: B023
+        bench.diagnostics.clear()
+        bench.status(POLICY, "autostart is ignored")
+    assert ros.call(f"{plant.POLICY}/enable", True)[0]
+    bench.until_moving()
+    assert planner.is_running()
+    assert (bench.server()["process"], bench.server()["loads"]) == (server["process"], 2)
+
+    assert nodes.stop() == 0
+    assert not ros.servers()
+
+
+def test_without_its_server_the_robot_holds_and_then_waits_to_be_enabled(ros, bench):
+    def assert_waits_with_a_new_server(old):
+        bench.until_still()
+        ros.until(lambda: is_hold(bench.arm[-1]))
+        commands = len(bench.arm)
+        bench.diagnostics.clear()
+        bench.status(POLICY, "device server")
+        bench.switch("freeze", False)
+        bench.until_planning()
+        bench.chunks.clear()
+        ros.until(lambda: len(bench.chunks) >= 3)
+        assert all(map(is_hold, bench.arm[commands:])) and bench.base[-1].linear.x == 0
+        assert bench.server()["process"] != old
+        assert ros.call(f"{plant.POLICY}/enable", True)[0]
+        bench.until_moving()
+
+    bench.start_plant()
+    nodes = bench.start_nodes(device_timeout=3.0)
+    bench.until_moving()
+    server = psutil.Process(bench.server()["process"])
+
+    server.suspend()
+    bench.until_still()
+    ros.until(lambda: is_hold(bench.arm[-1]))
+    server.kill()
+    assert_waits_with_a_new_server(server.pid)
+
+    old = bench.server()["process"]
     bench.switch("freeze")
-    assert nodes.wait() == 1
-    assert "before_call" in nodes.output  # where it hung
+    ros.until(lambda: "before_call" in nodes.output)  # the server's watchdog says where it hung
+    assert_waits_with_a_new_server(old)
+    assert nodes.stop() == 0
 
 
 def test_the_nodes_outlive_their_publishers_a_flood_and_each_others_faults(ros, bench):
-    publishers, nodes = bench.start_plant(), bench.start_nodes()
+    publishers, nodes = bench.start_plant(), bench.start_nodes(device_socket="")
     bench.until_moving()
     ros.until(lambda: len(bench.plans) >= 20 and len(bench.chunks) >= 5)  # memory settles over the first calls
 
@@ -126,7 +196,9 @@ def test_the_nodes_outlive_their_publishers_a_flood_and_each_others_faults(ros, 
     bench.status(PLANNER, "too old")
     bench.until_still()
 
-    memory = anonymous_bytes(nodes.process.pid)
+    processes = [*psutil.Process(nodes.process.pid).children(recursive=True)]
+    assert len(ros.servers()) == 2  # on a CPU, one for each node
+    memory = sum(anonymous_bytes(process.pid) for process in processes)
     publishers = bench.start_plant(speed_up=10)
     received = f"received.{NAMESPACE}/front/image_raw"
     before = int(values_of(bench.status(POLICY))[received])
@@ -134,7 +206,7 @@ def test_the_nodes_outlive_their_publishers_a_flood_and_each_others_faults(ros, 
         pass
     bench.until_moving()
     bench.until_planning()
-    assert anonymous_bytes(nodes.process.pid) < 1.1 * memory
+    assert sum(anonymous_bytes(process.pid) for process in processes) < 1.1 * memory
     publishers.stop(signal.SIGKILL)
 
     publishers, returned = bench.start_plant(), ros.now()
@@ -151,12 +223,14 @@ def test_the_nodes_outlive_their_publishers_a_flood_and_each_others_faults(ros, 
     bench.until_moving()
 
     bench.switch("bug")
-    for _ in range(2):
-        assert bench.status(FAILURES[1], "unforeseen").level == Level.ERROR
+    assert bench.status(FAILURES[1], "unforeseen").level == Level.ERROR
+    bench.switch("bug", False)
     bench.until_moving()
-    assert nodes.stop() == 1
+    ros.until(lambda: nodes.output.count("Ready on") >= 3)
+    assert nodes.output.count("Reading the planner") == 1
+    assert nodes.stop() == 0
     bench.until_still()
-    assert "Device closed" in nodes.output
+    assert not ros.servers()
 
 
 @pytest.mark.parametrize(

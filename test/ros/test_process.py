@@ -66,6 +66,15 @@ def test_a_failed_device_call_ends_the_process_after_an_error_diagnostic(ros):
     assert child.wait() != 0
 
 
+def test_a_failed_node_goes_on_saying_why_while_the_other_in_its_process_works(ros):
+    child = start(ros)
+    diagnostics = ros.record("/diagnostics", DIAGNOSTICS_TYPE)
+    ros.until(lambda: len(diagnostics) >= 2, repeat=lambda: ros.send("/echo/in", make(STRING, data="bug")))
+    assert {array.status[0].message for array in diagnostics} == {"unforeseen"}
+    echo(ros, ros.record("/other/out", CHUNK), "a", topic="/other/in")
+    assert child.stop() == 1
+
+
 @pytest.mark.parametrize(
     ("arguments", "error"),
     [

@@ -27,6 +27,8 @@ class EchoNode:
         def work():
             if message.data == "break":
                 raise DeviceError("The card is gone.")
+            if message.data == "bug":
+                raise ZeroDivisionError("unforeseen")
             return message.data
 
         self.host.infer(work, lambda future: self.say(future.result() * self.host.parameters["repeat"]))

@@ -10,9 +10,7 @@ import sys
 import threading
 from pathlib import Path
 
-from tt_policy_nodes.backends.torch_backend import TorchBackend
-from tt_policy_nodes.cli.main import main
-from tt_policy_nodes.nodes.planner.inputs import Inputs
+from tt_policy_nodes.device import temporary
 
 
 def precede(owner, name, before):
@@ -46,10 +44,22 @@ def before_tick(_):
         raise ZeroDivisionError("unforeseen")
 
 
-if __name__ == "__main__":
+def spoil_the_back_end():
+    from tt_policy_nodes.backends.torch_backend import TorchBackend
+
     precede(TorchBackend, "release", lambda backend: linger(backend, "load"))
     precede(TorchBackend, "prepare", lambda backend: linger(backend, "capture"))
     precede(TorchBackend, "run", before_call)
     precede(TorchBackend, "close", lambda _: print("Device closed", flush=True))
+
+
+if __name__ == "__main__" and sys.argv[1] == "server":
+    spoil_the_back_end()
+    temporary.main()
+elif __name__ == "__main__":
+    from tt_policy_nodes.cli.main import main
+    from tt_policy_nodes.nodes.planner.inputs import Inputs
+
+    temporary.COMMAND = [sys.executable, "-m", "support.faulty", "server"]
     precede(Inputs, "missing", before_tick)
     sys.exit(main())

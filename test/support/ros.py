@@ -14,9 +14,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import yaml
 
 from support.paths import ROOT
@@ -59,6 +60,11 @@ class Child:
     def output(self):
         return self._log.read_text(errors="replace")
 
+    def node(self, name):
+        """The process of one node of `run both`."""
+        (found,) = [each for each in psutil.Process(self.process.pid).children() if each.name() == name[:15]]
+        return found
+
     def wait(self):
         return self.process.wait(PATIENCE)
 
@@ -79,6 +85,7 @@ class Ros:
             "ROS_DOMAIN_ID": str(domain),
             "ROS_HOME": str(folder),
             "ROS_LOG_DIR": str(folder / "log"),
+            "TMPDIR": str(folder),  # so that no device server of the user's, or of another test, is found
             "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), str(ROOT / "test"), os.environ.get("PYTHONPATH")])),
         }
         self.environment.pop("FASTRTPS_DEFAULT_PROFILES_FILE", None)  # the peer's; a node must find its own
@@ -94,6 +101,11 @@ class Ros:
         arguments = ["--params-file", self.parameter_file({"/**": parameters})] if parameters else []
         command = [sys.executable, "-m", "tt_policy_nodes", "run", nodes, "--ros-args", *arguments, *ros_arguments]
         return self.start(*command, **environment)
+
+    def servers(self):
+        """The processes of the device servers that nodes have started."""
+        found = psutil.process_iter(["cmdline"])
+        return [each for each in found if f'["{self.folder}/' in "".join(each.info["cmdline"] or [])[-4096:]]
 
     def parameter_file(self, sections):
         return write_parameters(self.folder / f"parameters{len(list(self.folder.glob('parameters*')))}.yaml", sections)
@@ -178,3 +190,6 @@ def running_ros(folder, ros_arguments=()):
                     child.stop()
                 except subprocess.TimeoutExpired:
                     child.stop(signal.SIGKILL)
+            for server in ros.servers():
+                with suppress(psutil.NoSuchProcess):
+                    server.kill()

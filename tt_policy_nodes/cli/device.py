@@ -57,15 +57,9 @@ def _show(paths: list[Path], as_json: bool) -> int:
 def _described(path: str, status: Plain) -> str:
     if "error" in status:
         return f"{path}: {status['error']}"
-    lines = [
-        f"{path}: process {status['process']}, {'started by a client' if status['is_temporary'] else 'started by hand'}",
-        f"  device: {status['description']}",
-        *(
-            f"  model {kind}: {settings['source']}"
-            for kind, settings in status["models"].items()
-            if "source" in settings
-        ),
-    ]
+    starter = "by a client" if status["is_temporary"] else "by hand"
+    lines = [f"{path}: process {status['process']}, started {starter}", f"  device: {status['description']}"]
+    lines += [f"  model {kind}: {settings.get('source', '')}" for kind, settings in status["models"].items()]
     for client in status["clients"]:
         uses, leases = ", ".join(client["models"]) or "no model", ", ".join(client["leases"]) or "none"
         lines.append(f"  client {client['name']} (process {client['process']}): uses {uses}; leases: {leases}")

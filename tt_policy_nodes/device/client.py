@@ -43,7 +43,7 @@ def connect(
     The settings are those of `DeviceManager`, for a server that is started. One that runs must have the `backend`,
     `device_id` and `precision` that are given. `name` is what `tt-policy device --status` calls this client.
     """
-    settings = {"backend": backend, "device_id": device_id, "precision": precision}
+    settings: dict[str, Any] = {"backend": backend, "device_id": device_id, "precision": precision}
     settings |= {"threads": threads, "device_timeout": device_timeout}
     given = {key: value for key, value in settings.items() if value is not None}
     return DeviceClient(socket_path(socket, device_id), name or Path(sys.argv[0]).name, given)

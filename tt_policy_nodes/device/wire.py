@@ -1,4 +1,4 @@
-"""The messages between the device server and its clients: MessagePack with raw arrays, in frames. Nothing is pickled."""
+"""The device server's messages: MessagePack with raw arrays, in frames. Nothing is pickled."""
 
 from __future__ import annotations
 

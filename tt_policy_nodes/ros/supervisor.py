@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 class _Supervised(OnServer):
-    """A node's side. The supervisor answers each `gather`, and sends an error or `stop` to end the node."""
+    """A node's side. The supervisor answers each `gather`, and ends it with an error, or a signal and `stop`."""
 
     def __init__(self, channel: Channel, foreign: set[str], is_restart: bool) -> None:
         self._channel, self.foreign, self._is_stopping = channel, foreign, False
@@ -38,7 +38,9 @@ class _Supervised(OnServer):
     def gather(self, fields: Plain) -> list[Plain]:
         with suppress(OSError):
             self._channel.send(fields=fields)
-        return self._receive()["all"]
+        while "all" not in (message := self._receive()):
+            pass
+        return message["all"]
 
     def sleep(self, seconds: float) -> None:
         if self._channel.has_message(seconds):
@@ -52,14 +54,12 @@ class _Supervised(OnServer):
         except PolicyNodesError:
             self._is_stopping = True
             raise
-        if "stop" in message:
-            self._is_stopping = True
-            raise KeyboardInterrupt
+        self._is_stopping |= "stop" in message
         return message
 
     def _returns(self, host: LiveHost) -> bool:
         """A signal for this node alone is followed by a restart. One for all reaches the supervisor too."""
-        with suppress(PolicyNodesError, KeyboardInterrupt):
+        with suppress(PolicyNodesError):
             self.sleep(0 if self._is_stopping or host.failure else 0.3)
         return self.is_running and not self._is_stopping and not isinstance(host.failure, DeviceError)
 
@@ -171,11 +171,10 @@ class Supervisor:
 
     def _end_all(self, farewell: Plain) -> None:
         for child in self._children:
+            is_loading = not self._has_started and child.answered == child.asked  # and so reads no message
+            if child.process and ("stop" in farewell or is_loading):
+                child.process.terminate()
             child.send(**farewell)
-            if child.process and child.answered >= child.asked and not self._has_started:
-                child.process.terminate()  # it is loading, and reads no message
         for child in self._children:
-            while child.process and child.process.is_alive():
-                child.process.join(1.0)
-                if "stop" in farewell:
-                    child.process.terminate()
+            if child.process:
+                child.process.join()
