@@ -168,7 +168,7 @@ def test_without_its_server_the_robot_holds_and_then_waits_to_be_enabled(ros, be
         bench.until_moving()
 
     bench.start_plant()
-    nodes = bench.start_nodes(device_timeout=3.0)
+    nodes = bench.start_nodes(device_timeout=3.0, join="rtc")
     bench.until_moving()
     server = psutil.Process(bench.server()["process"])
 
