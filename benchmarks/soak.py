@@ -79,7 +79,6 @@ def soak(folder: Path, seconds: float, apart: bool, heavy: bool) -> bool:
             ros.run(nodes, None, *plant.IN_NAMESPACE, *files, OMP_NUM_THREADS="1")
             for nodes in (("policy", "planner") if apart else ("both",))
         ]
-        processes = [psutil.Process(child.process.pid) for child in children]
 
         def megabytes() -> float:
             return sum(process.memory_info().rss for process in processes) / 1e6
@@ -88,6 +87,9 @@ def soak(folder: Path, seconds: float, apart: bool, heavy: bool) -> bool:
             return np.array([process.cpu_times().user + process.cpu_times().system for process in processes])
 
         ros.until(lambda: plans and commands)
+        parents = [psutil.Process(child.process.pid) for child in children]
+        processes = [process for parent in parents for process in (parent, *parent.children(recursive=True))]
+        names = ["device server" if process in ros.servers() else process.name() for process in processes]
         ros.peer.spin_until(lambda: False, WARM_UP)
 
         memory, before, used = [megabytes()], dict(figures), cpu_seconds()
@@ -105,14 +107,15 @@ def soak(folder: Path, seconds: float, apart: bool, heavy: bool) -> bool:
         print(f"{len(times) - 1} {name}, at most {1e3 * np.diff([*times, end]).max():.0f} ms apart")
     print(f"{lost} planning ticks lost; {chunks} chunks and {holds} holds")
     print(f"memory from {memory[0]:.0f} to at most {max(memory):.0f} MB: {growth:+.1%}; exit status {statuses}")
-    print(" and ".join(f"{share:.0%}" for share in used / (end - plans[0])), "of a core")
+    shares = zip(names, used / (end - plans[0]), strict=True)
+    print("share of a core:", ", ".join(f"{name} {share:.0%}" for name, share in shares))
     return not lost and not holds and growth <= 0.05 and not any(statuses)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=20)
-    parser.add_argument("--apart", action="store_true", help="give each node a process of its own")
+    parser.add_argument("--apart", action="store_true", help="start each node by a command of its own")
     parser.add_argument("--heavy", action="store_true", help="larger untrained models, two cameras and ten steps")
     arguments = parser.parse_args()
     keep_on_loopback()

@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -46,12 +47,26 @@ def test_imports_point_one_way():
     assert not [(str(file), other) for file, part, other in ours if other != part and RANK[other] >= RANK[part]]
 
 
+def test_no_modules_import_each_other_in_a_circle():
+    def module_of(file):
+        return ".".join(("tt_policy_nodes", *file.with_suffix("").parts)).removesuffix(".__init__")
+
+    graph = {module_of(path.relative_to(PACKAGE)): set() for path in PACKAGE.rglob("*.py")}
+    for file, _, name in imports():
+        graph[module_of(file)] |= {name if name in graph else name.rpartition(".")[0]} & graph.keys()
+    assert len(list(TopologicalSorter(graph).static_order())) == len(graph)  # a circle raises, and is named
+
+
+def test_nothing_outside_groot_imports_it():
+    assert {part for _, part, name in imports() if name.startswith("tt_policy_nodes.groot")} == {"groot"}
+
+
 @pytest.mark.parametrize(("library", "owner"), [("rclpy", "ros"), ("ttnn", "backends")])
 def test_one_part_imports_each_optional_library(library, owner):
     assert {part for _, part, name in imports() if name.split(".")[0] == library} == {owner}
 
 
-@pytest.mark.parametrize("command", ["bench", "demo", "doctor", "init", "replay", "run"])
+@pytest.mark.parametrize("command", ["bench", "demo", "device", "doctor", "init", "replay", "run"])
 def test_help_does_not_wait_for_torch_or_ros(command):
     words = [sys.executable, "-X", "importtime", "-m", "tt_policy_nodes", command, "--help"]
     result = subprocess.run(words, capture_output=True, text=True, check=True, cwd=ROOT)
