@@ -5,13 +5,13 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tt_policy_nodes.device import DeviceManager
+from tt_policy_nodes.device import Device
 from tt_policy_nodes.errors import PolicyNodesError
 
 
 @dataclass
 class Lease:
-    device: DeviceManager
+    device: Device
     reason: str  # a refused load quotes it
     is_held: bool = False
 

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from tt_policy_nodes.device import DeviceManager
+from tt_policy_nodes.device import Device, DeviceManager
 from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError, ServerLostError
 from tt_policy_nodes.messages.codec import SECOND, Message
 from tt_policy_nodes.nodes.diagnostics import Level
@@ -82,7 +82,7 @@ class PlannerNode:
         self,
         host: Host,
         parameters: Parameters,
-        device: DeviceManager,
+        device: Device,
         load: Callable[..., DiffusionPlanner] = DiffusionPlanner.load,
     ) -> None:
         self._host, self._device, self._load = host, device, load

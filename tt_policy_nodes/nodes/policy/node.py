@@ -11,7 +11,7 @@ from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.groups import action_groups
 from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.control.robot_file import load_robot
-from tt_policy_nodes.device import DeviceManager
+from tt_policy_nodes.device import Device
 from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError, ServerLostError
 from tt_policy_nodes.messages.codec import SECOND, Message
 from tt_policy_nodes.messages.endpoints import Qos
@@ -42,7 +42,7 @@ class PolicyNode:
     NAME = "groot_policy"
     PARAMETERS = PARAMETERS
 
-    def __init__(self, host: Host, parameters: Parameters, device: DeviceManager, policy: Policy | None = None) -> None:
+    def __init__(self, host: Host, parameters: Parameters, device: Device, policy: Policy | None = None) -> None:
         """A `policy` that is already loaded takes the place of the `checkpoint` parameter."""
         self._host, self._device = host, device
         self._settings = settings = PolicySettings(parameters)
@@ -330,7 +330,7 @@ class PolicyNode:
         }
 
 
-def _load_policy(robot: Robot, parameters: Parameters, device: DeviceManager) -> Policy:
+def _load_policy(robot: Robot, parameters: Parameters, device: Device) -> Policy:
     settings = PolicySettings(parameters)
     if not (checkpoint := settings.checkpoint):
         raise ConfigError("No checkpoint is named. Set 'checkpoint' to its folder or hub name.")
