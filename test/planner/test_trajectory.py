@@ -53,3 +53,12 @@ def test_keeping_the_indicators_is_no_decision_and_a_hold_includes_its_last_inst
     steps = [(0, 4), (1, 2), (10**9 + 1, 1), (10**9 + 2, 1)]
     commands = [signal.command(np.eye(5)[choice] * 2, stamp, 3, -1.25, 1.0) for stamp, choice in steps]
     assert commands == [3, 2, 2, 1]
+
+
+def test_poses_have_the_same_bits_wherever_their_arrays_land_in_memory():
+    random, frame = np.random.default_rng(0), Pose.of([1, 2, 3, 0, 0, 0.6, 0.8])
+    prediction, results, heap = random.normal(size=(200, 4)).astype(np.float32), set(), []
+    for size in random.integers(130, 1000, 500):
+        heap.append(np.empty(size))
+        results.add(frame.map_poses(prediction).tobytes())
+    assert len(results) == 1

@@ -70,7 +70,7 @@ class Pose:
     def map_poses(self, poses: np.ndarray) -> np.ndarray:
         """x, y, z, qx, qy, qz, qw in the map of x, y, cos, sin in this frame. (cos, sin) may have any length."""
         poses = poses.astype(np.float64)
-        half = np.arctan2(poses[..., 3:], poses[..., 2:3]) / 2
+        half = heading(poses[..., 2:])[..., None] / 2
         x, y, z, w = self.quaternion.tolist()
         turned = np.cos(half) * self.quaternion + np.sin(half) * np.array([y, -x, w, -z])
         return np.concatenate([self.map_points(poses[..., :2]), turned], axis=-1)
@@ -85,9 +85,15 @@ def forward_axes(quaternions: np.ndarray) -> np.ndarray:
     return 2 * np.stack([0.5 - y * y - z * z, x * y + z * w, x * z - y * w], axis=-1)
 
 
+def heading(vectors: np.ndarray) -> np.ndarray:
+    """The angle of each vector's x and y."""
+    # With AVX-512, NumPy 1 rounds a strided column differently if the result happens to lie right behind its array.
+    return np.arctan2(vectors[..., 1].copy(), vectors[..., 0].copy())
+
+
 def unit(vectors: np.ndarray) -> np.ndarray:
     """cos and sin of the direction of each vector [..., 2]."""
-    angles = np.arctan2(vectors[..., 1], vectors[..., 0])
+    angles = heading(vectors)
     return np.stack([np.cos(angles), np.sin(angles)], axis=-1)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tt_policy_nodes.planner.geometry import Pose, forward_axes
+from tt_policy_nodes.planner.geometry import Pose, forward_axes, heading
 
 ROWS = 31
 STEP = 100_000_000  # ns between rows
@@ -36,7 +36,7 @@ class Objects:
     def samples(self) -> np.ndarray:
         forward = forward_axes(self.poses[:, 3:])
         vx, vy, yaw_rate = self.twists.T
-        yaw = np.arctan2(forward[:, 1], forward[:, 0])
+        yaw = heading(forward)
         return np.column_stack(
             [self.poses[:, :3], forward, self.sizes, self.kinds, np.hypot(vx, vy), vx, yaw_rate, yaw]
         )
