@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.planner.checkpoint.config import MASKS, PlannerConfig
+from tt_policy_nodes.planner.geometry import heading
 from tt_policy_nodes.planner.settings import Bucket
 
 HISTORY_ROWS = 6  # of the ego and of each neighbour; the network zeroes the others
@@ -250,6 +251,6 @@ def _present(is_set: np.ndarray, *arrays: np.ndarray) -> Entities:
 def _middle_poses(points: np.ndarray) -> np.ndarray:
     """Columns 2 and 3 are a direction only for lanes. The network was trained with this angle for outlines too."""
     poses = points[:, points.shape[1] // 2, :4].copy()
-    angle = np.arctan2(poses[:, 3], poses[:, 2])
+    angle = heading(poses[:, 2:])
     poses[:, 2], poses[:, 3] = np.cos(angle), np.sin(angle)
     return poses
