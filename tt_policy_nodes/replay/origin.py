@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import NamedTuple
 
-from tt_policy_nodes.backends.choice import BACKENDS, PRECISIONS, has_card
+from tt_policy_nodes.backends.choice import BACKENDS, PRECISIONS, TRAITS, has_card
 from tt_policy_nodes.bags.reader import Bag
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.autoware import TRAJECTORY
@@ -42,11 +42,11 @@ def following(
             backend = "cuda"
         else:
             backend = "ttnn" if origin.backend != "torch" and precision != "float32" and has_card() else "torch"
-    on_card = backend in ("ttnn", "mock")
+    has_float32 = TRAITS[backend].has_float32
     if origin.precision is None:
         # The first release recorded none. Off the card it computed in float32, whatever `precision` said.
-        return backend, precision if on_card else "float32"
-    applies = origin.backend == backend or (origin.precision == "float32" and not on_card)
+        return backend, "float32" if has_float32 else precision
+    applies = origin.backend == backend or (origin.precision == "float32" and has_float32)
     return backend, origin.precision if applies and not is_chosen else precision
 
 
