@@ -17,9 +17,9 @@ from soak import PLAN_PERIOD, missing_plans, settings
 
 from support import plant
 from support.controller import is_hold
-from support.loopback import keep_on_loopback
 from support.ros import running_ros
 from support.user_files import write_files
+from tt_policy_nodes.demo.loopback import keep_on_loopback
 from tt_policy_nodes.device.session import server_status
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import SECOND, nanoseconds
