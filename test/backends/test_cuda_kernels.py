@@ -1,5 +1,6 @@
 """The Triton kernels: each against torch at a GPU's block sizes, then whole networks against the oracles."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -98,8 +99,12 @@ CASES = {
 
 
 def triton_ops(device, half):
+    from triton.runtime.interpreter import interpreter_builder
+
     from tt_policy_nodes.backends.cuda.ops import TritonOps
 
+    # A quarter of the interpreter's time would go to checks for overflow, whose results it then drops.
+    interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
     return TritonOps(TILE, device, half)
 
 

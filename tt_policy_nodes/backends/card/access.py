@@ -22,7 +22,7 @@ PCI_FOLDER = Path("/sys/bus/pci/devices")
 LOCK_FOLDER = Path("/dev/shm")
 _VENDOR = "0x1e52"
 _OWNER_BITS = 0x3FFFFFFF  # of a robust futex; the kernel clears them when the owner dies
-_SHARE = "One process must hold both models: start them with `ros2 launch tt_policy_nodes both.launch.py`."
+_SHARE = "Programs share a card through its server, which `tt-policy device` and both.launch.py start."
 
 _open_now = False
 _chosen_kind: str | None = None
