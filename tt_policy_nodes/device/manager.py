@@ -15,7 +15,7 @@ from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tt_policy_nodes.backends.choice import BACKENDS, PRECISIONS, has_card, open_backend, resolve_backend
+from tt_policy_nodes.backends.choice import BACKENDS, PRECISIONS, TRAITS, has_card, open_backend, resolve_backend
 from tt_policy_nodes.device.allocator import return_freed_memory, reuse_freed_memory
 from tt_policy_nodes.device.kinds import Network, Plain, find_kind
 from tt_policy_nodes.device.scheduler import Scheduler
@@ -95,7 +95,7 @@ class DeviceManager:
     @property
     def has_values(self) -> bool:
         """False on the mock card, where every result is zeros."""
-        return self.backend != "mock"
+        return TRAITS[self.backend].has_values
 
     def __enter__(self) -> DeviceManager:
         return self
