@@ -124,7 +124,7 @@ class GrootPolicy:
             if overlap is not None and (previous := self._previous) is not None and overlap.elapsed < robot.rows:
                 rows = robot.rows - overlap.elapsed
                 start[:rows], beyond = rebased(previous, overlap.elapsed, robot, raw)
-                weights[:rows] = overlap.freedom(rows)
+                weights[:rows] = overlap.velocity_weights(rows)
                 excess[:rows] = beyond * (1 - weights[:rows, None])
                 kept = {name: values[overlap.elapsed :][: overlap.frozen] for name, values in previous.actions.items()}
             self._previous = None

@@ -30,9 +30,7 @@ def read(settings: Plain) -> Callable[[Ops], GrootNetwork]:
     config, tensors = read_config(folder), TensorFiles(folder)
     robot = Embodiment(cameras=(), video_history=(), state={}, actions={}, **settings["embodiment"])
     sizes = [(height, width) for height, width in settings["image_sizes"]]
-    return lambda ops: GrootNetwork(
-        GrootModel(ops, tensors, config, robot), sizes, settings["most_text_tokens"], keeps_prefix=True
-    )
+    return lambda ops: GrootNetwork(GrootModel(ops, tensors, config, robot), sizes, settings["most_text_tokens"])
 
 
 def facts(network: GrootNetwork) -> Plain:
