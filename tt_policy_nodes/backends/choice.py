@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tt_policy_nodes.backends.card import access
 from tt_policy_nodes.errors import ConfigError
@@ -15,15 +15,17 @@ if TYPE_CHECKING:
 class Traits(NamedTuple):
     """What is known of a back end before it is opened. An open one's `Ops` state the rest."""
 
+    processor: Literal["card", "gpu", "cpu"] | None  # what it computes on
     has_float32: bool = True
+    accurate_is_float32: bool = False
     has_values: bool = True  # else every result is zeros
 
 
 TRAITS = {
-    "ttnn": Traits(has_float32=False),
-    "torch": Traits(),
-    "cuda": Traits(),
-    "mock": Traits(has_float32=False, has_values=False),
+    "ttnn": Traits("card", has_float32=False),
+    "torch": Traits("cpu", accurate_is_float32=True),
+    "cuda": Traits("gpu"),
+    "mock": Traits(None, has_float32=False, has_values=False),
 }
 BACKENDS = ("auto", *TRAITS)
 PRECISIONS = ("accurate", "fast", "float32")

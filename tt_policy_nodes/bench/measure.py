@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from tt_policy_nodes.backends.choice import TRAITS
 from tt_policy_nodes.backends.cuda.gpu import gpu_count, is_interpreted
 from tt_policy_nodes.bench.card_model import TRACE_BYTES_PER_PROGRAM, with_bounds
 from tt_policy_nodes.bench.peers import PeerProgram, onnx_peers, policy_peers
@@ -49,14 +50,15 @@ def measure(
     report["peak_anonymous_host_bytes"] = peak[0]
     if memory := device.memory():
         report["memory"] = {**memory, "modelled_trace_bytes": int(memory["traced_programs"] * TRACE_BYTES_PER_PROGRAM)}
-    if device.backend == "torch" and device.effective_precision == "float32":
+    processor = TRAITS[device.backend].processor
+    if processor == "cpu" and device.effective_precision == "float32":
         with ThreadPoolExecutor(1) as pool:  # its OpenMP workers end with it; see device/threads.py
             report["matmul_gflops"] = pool.submit(matmul_gflops).result()
 
     if not _is_emulated(device):
         compared = peers and device.has_values
         # On the CPU the peers run there too. A card meets the best that the machine has.
-        gpu = device.device_id if device.backend == "cuda" else 0 if device.backend == "ttnn" and gpu_count() else None
+        gpu = device.device_id if processor == "gpu" else 0 if processor == "card" and gpu_count() else None
         on_onnx = list(onnx_peers(onnx, gpu)) if onnx and compared else []
         chunks = next((workload for workload in workloads if workload.checkpoint), None)
         for workload, result in zip(workloads, results, strict=True):

@@ -12,7 +12,7 @@ from importlib import metadata, util
 from pathlib import Path
 
 from tt_policy_nodes.backends.card import access
-from tt_policy_nodes.backends.choice import has_card
+from tt_policy_nodes.backends.choice import TRAITS, has_card
 from tt_policy_nodes.control.findings import Finding
 
 HUGE_PAGES = Path("/sys/kernel/mm/hugepages/hugepages-1048576kB/nr_hugepages")
@@ -85,16 +85,16 @@ def check_ros(is_needed: bool) -> Iterator[Finding]:
 
 
 def check_card(backend: str, device_id: int, precision: str = "accurate") -> Iterator[Finding]:
-    if backend in ("torch", "mock"):
-        yield Finding("ok", f"The back end is {backend}, which needs no card.")
-    elif backend == "cuda":
-        yield from _gpu(device_id, precision, is_needed=True)
-    elif backend == "auto" and (precision == "float32" or not has_card()):
+    if backend == "auto" and (precision == "float32" or not has_card()):
         if not has_card():
             yield Finding("ok", "There is no Tenstorrent card. --backend ttnn checks for one.")
         yield from _gpu(device_id, precision, is_needed=False)
-    else:
+    elif backend == "auto" or TRAITS[backend].processor == "card":
         yield from (_driver(access.card_ids(), device_id), _huge_pages(device_id), *_ttnn())
+    elif TRAITS[backend].processor == "gpu":
+        yield from _gpu(device_id, precision, is_needed=True)
+    else:
+        yield Finding("ok", f"The back end is {backend}, which needs no card.")
 
 
 def _gpu(device_id: int, precision: str, is_needed: bool) -> Iterator[Finding]:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from tt_policy_nodes.backends.choice import resolve_backend
+from tt_policy_nodes.backends.choice import TRAITS, resolve_backend
 from tt_policy_nodes.bags.reader import FOR_EVER, Bag
 from tt_policy_nodes.bags.writer import BagWriter, require_new, signals_held
 from tt_policy_nodes.device import DeviceManager
@@ -146,7 +146,7 @@ class Replayer:
         else:
             is_given = any(host.parameters.is_given("precision") for host in self._hosts)
             backend, precision = following(origin, *asked, is_given)
-        choice = backend, "float32" if (backend, precision) == ("torch", "accurate") else precision
+        choice = backend, "float32" if precision == "accurate" and TRAITS[backend].accurate_is_float32 else precision
         if choice == self._opened:
             return
         if origin is not None and (backend, precision) != asked[::2]:
