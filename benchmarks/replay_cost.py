@@ -35,7 +35,7 @@ from tt_policy_nodes.nodes.lockstep import LockstepHost
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.policy.inference import Request
 from tt_policy_nodes.replay import Replayer
-from tt_policy_nodes.replay.recorder import Recorder
+from tt_policy_nodes.replay.playback import Recorder
 
 SIZE = (640, 480)
 

@@ -16,8 +16,7 @@ from rosbags.typesys.store import Typestore
 from tt_policy_nodes.errors import DeviceError, InputError, PolicyNodesError, ServerLostError
 from tt_policy_nodes.messages.codec import SECOND, Encoded, Message
 from tt_policy_nodes.messages.endpoints import Endpoint, Publisher, Qos, Subscription
-from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE, Level, diagnostic
-from tt_policy_nodes.nodes.log import Log
+from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE, Level, Log, diagnostic
 from tt_policy_nodes.nodes.parameters import Parameter, Parameters
 
 T = TypeVar("T")

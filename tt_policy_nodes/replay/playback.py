@@ -1,17 +1,49 @@
-"""Feeding a bag to nodes in lockstep."""
+"""Feeding a bag to nodes in lockstep, and recording what they publish."""
 
 from __future__ import annotations
 
+import logging
 from collections import deque
 from collections.abc import Callable
 
 from tt_policy_nodes.bags.reader import FOR_EVER, Bag, Record
-from tt_policy_nodes.messages.codec import SECOND, nanoseconds
-from tt_policy_nodes.messages.endpoints import Endpoint
-from tt_policy_nodes.nodes.lockstep import Lockstep
+from tt_policy_nodes.bags.writer import BagWriter
+from tt_policy_nodes.messages.codec import SECOND, decode, nanoseconds
+from tt_policy_nodes.messages.endpoints import Endpoint, Publisher
+from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TYPE
+from tt_policy_nodes.nodes.lockstep import Lockstep, LockstepHost
 
 _CLOCK = "/clock"
 _LONG_SILENCE = 60 * SECOND  # the nodes' timers run for this long into a gap, and the rest of it is skipped
+_MOST_WARNINGS = 50
+
+
+class Recorder(Lockstep):
+    """The world of a replay: what the nodes publish goes into a new bag."""
+
+    def __init__(self, writer: BagWriter, start: int, latency: float = 0.0) -> None:
+        super().__init__(start, latency)
+        self.start = start
+        self.warnings: list[str] = []
+        self._writer = writer
+        self._diagnostics: dict[str, bytes] = {}
+
+    def last_status(self, host: LockstepHost) -> str:
+        if host.name not in self._diagnostics:
+            return "none"
+        (status,) = decode(self._diagnostics[host.name], DIAGNOSTICS_TYPE).status
+        return ". ".join([status.message, *(pair.value for pair in status.values if pair.key == "cause")])
+
+    def published(self, host: LockstepHost, publisher: Publisher, data: bytes) -> None:
+        self._writer.write(publisher, self.time, data)
+        if publisher.type == DIAGNOSTICS_TYPE:
+            self._diagnostics[host.name] = data
+
+    def logged(self, host: LockstepHost, level: int, text: str) -> None:
+        line = f"{(self.time - self.start) / SECOND:.2f} s, {host.name}: {text}"
+        super().logged(host, level, line)
+        if level >= logging.WARNING and len(self.warnings) < _MOST_WARNINGS:
+            self.warnings.append(line)
 
 
 def play(

@@ -31,8 +31,7 @@ from tt_policy_nodes.policy import Policy
 from tt_policy_nodes.replay import compare
 from tt_policy_nodes.replay.arguments import NodeSetup, node_setups
 from tt_policy_nodes.replay.origin import BACKEND_KEY, PRECISION_KEY, Origin, following, origin_of
-from tt_policy_nodes.replay.playback import clock_at, play
-from tt_policy_nodes.replay.recorder import Recorder
+from tt_policy_nodes.replay.playback import Recorder, clock_at, play
 from tt_policy_nodes.replay.result import Check, Result
 from tt_policy_nodes.replay.signals import signals_of
 
