@@ -18,6 +18,13 @@ _LONG_SILENCE = 60 * SECOND  # the nodes' timers run for this long into a gap, a
 _MOST_WARNINGS = 50
 
 
+class Unheard(Lockstep):
+    """A world for nodes that are only asked what they find."""
+
+    def logged(self, host: LockstepHost, level: int, text: str) -> None:
+        pass
+
+
 class Recorder(Lockstep):
     """The world of a replay: what the nodes publish goes into a new bag."""
 

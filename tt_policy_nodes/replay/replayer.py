@@ -31,7 +31,7 @@ from tt_policy_nodes.policy import Policy
 from tt_policy_nodes.replay import compare
 from tt_policy_nodes.replay.arguments import NodeSetup, node_setups
 from tt_policy_nodes.replay.origin import BACKEND_KEY, PRECISION_KEY, Origin, following, origin_of
-from tt_policy_nodes.replay.playback import Recorder, clock_at, play
+from tt_policy_nodes.replay.playback import Recorder, Unheard, clock_at, play
 from tt_policy_nodes.replay.result import Check, Result
 from tt_policy_nodes.replay.signals import signals_of
 
@@ -69,7 +69,7 @@ class Replayer:
         self._policy: Policy | None = None
         self._planner: DiffusionPlanner | None = None
         self._opened: tuple[str, str] | None = None  # the back end and the precision
-        self._hosts = self._hosts_in(_Unheard(0))
+        self._hosts = self._hosts_in(Unheard(0))
         self._settings = device_settings(self._hosts)
         origin = None
         if expect is not None:
@@ -154,8 +154,8 @@ class Replayer:
         self._opened = self._policy = self._planner = None
         settings = self._settings if origin is None else {**self._settings, "backend": backend, "precision": precision}
 
-        # A first set of nodes loads the models and tells their topics. Each bag then gets fresh nodes.
-        hosts = self._hosts_in(_Unheard(0))
+        # A first set of nodes loads the models and tells their topics. Each bag's own nodes log the same again.
+        hosts = self._hosts_in(Unheard(0))
         with ExitStack() as cleanup:
             self._device = cleanup.enter_context(DeviceManager(**settings))
             signals = {
@@ -277,11 +277,6 @@ def replay(
     if page:
         page.write()
     return result
-
-
-class _Unheard(Lockstep):
-    def logged(self, host: LockstepHost, level: int, text: str) -> None:
-        """Each bag's own nodes say the same again."""
 
 
 def _topics(hosts: Sequence[Host], bag: Bag) -> str:

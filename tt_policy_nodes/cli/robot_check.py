@@ -1,0 +1,82 @@
+"""The doctor's checks of a live robot or a bag against a checkpoint."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+
+from tt_policy_nodes.bags.reader import FOR_EVER, Bag
+from tt_policy_nodes.control.findings import Finding
+from tt_policy_nodes.control.groups import action_groups
+from tt_policy_nodes.control.robot import Robot
+from tt_policy_nodes.control.robot_file import load_robot
+from tt_policy_nodes.errors import ConfigError, PolicyNodesError
+from tt_policy_nodes.messages.codec import SECOND
+from tt_policy_nodes.nodes.assembly import KINDS, node_class, parameter_names
+from tt_policy_nodes.nodes.lockstep import LockstepHost
+from tt_policy_nodes.nodes.parameters import Parameters
+from tt_policy_nodes.nodes.policy.checks import InputMonitor
+from tt_policy_nodes.policy.embodiment import Embodiment
+from tt_policy_nodes.policy.registry import read_embodiment
+from tt_policy_nodes.replay.arguments import NodeSetup, node_setups
+from tt_policy_nodes.replay.playback import Unheard, clock_at, play
+
+
+def node_settings(args: argparse.Namespace) -> tuple[NodeSetup, Parameters]:
+    (setup,) = node_setups(args.params_file, args.ros_args, ["policy"])
+    flags = {name: getattr(args, name) for name in ("checkpoint", "robot", "backend")}
+    values = {**setup.values, **{name: value for name, value in flags.items() if value}}
+    return setup, Parameters(setup.node.PARAMETERS, values, parameter_names(map(node_class, KINDS)))
+
+
+def check_robot(args: argparse.Namespace, setup: NodeSetup, parameters: Parameters) -> Iterator[Finding]:
+    if not (parameters["checkpoint"] and parameters["robot"]):
+        raise ConfigError("Give --checkpoint and --robot, or a --params-file that sets both for groot_policy.")
+    try:
+        robot = load_robot(parameters["robot"])
+        embodiment = read_embodiment(parameters["checkpoint"], robot.embodiment, robot.data_config)
+        groups = action_groups(robot, embodiment)
+        yield Finding("ok", f"The robot file fits the checkpoint's '{embodiment.tag}'.")
+        if velocities := [group.name for group in groups if group.is_velocity and group.action.route]:
+            yield Finding(
+                "warning",
+                f"Velocities are sent for {', '.join(velocities)}. If the node is killed or its link is cut, the last "
+                "one stays in force. Set a time-out in the robot's controller or driver.",
+            )
+        for key, size in embodiment.camera_sizes.items():
+            if key in robot.cameras and robot.cameras[key].size != tuple(size):
+                yield Finding(
+                    "warning", f"cameras.{key} was {size[0]}x{size[1]} in training, unlike in the robot file."
+                )
+        if args.bag:
+            yield from _check_bag(args, setup, parameters, robot, embodiment)
+        else:
+            yield from _check_live(args.seconds, setup, robot, embodiment)
+    except PolicyNodesError as error:
+        yield Finding("error", str(error))
+
+
+def _check_live(seconds: float, setup: NodeSetup, robot: Robot, embodiment: Embodiment) -> list[Finding]:
+    from tt_policy_nodes.ros.peer import joined  # a bag is checked without ROS
+
+    rules = [("__ns", setup.namespace), *setup.remappings]
+    arguments = [word for source, target in rules for word in ("-r", f"{source}:={target}")]
+    clock = f"use_sim_time:={str(setup.values.get('use_sim_time', False)).lower()}"
+    with joined("doctor", ["--ros-args", *arguments, "-p", clock, "--log-level", "error"]) as peer:
+        monitor = InputMonitor(peer, robot, embodiment)
+        peer.spin_until(lambda: False, seconds)
+        return monitor.findings(recorded=False)
+
+
+def _check_bag(
+    args: argparse.Namespace, setup: NodeSetup, parameters: Parameters, robot: Robot, embodiment: Embodiment
+) -> list[Finding]:
+    with Bag(args.bag) as bag:
+        world = Unheard(clock_at(bag, 0))
+        host = LockstepHost(world, setup.name, parameters, setup.namespace, setup.remappings)
+        monitor = InputMonitor(host, robot, embodiment)
+        play(bag, world, stop=min(bag.start + round(args.seconds * SECOND), FOR_EVER) if args.seconds else FOR_EVER)
+        findings = [*monitor.findings(recorded=True), *(Finding("warning", damage) for damage in bag.damage)]
+        if any(finding.level == "error" for finding in findings):
+            findings.append(Finding("ok", f"The bag has {', '.join(sorted(bag.topics)) or 'no topic'}."))
+        return findings
