@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -38,8 +38,8 @@ class Record(NamedTuple):
     message: Encoded
 
 
-class Bag:
-    """A context manager. `damage` says what could not be read, and can grow while messages are read."""
+class Bag(AbstractContextManager["Bag"]):
+    """`damage` says what could not be read, and can grow while messages are read."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
@@ -58,9 +58,6 @@ class Bag:
         filled = [file for _, file in self._files if any(topic.count for topic in file.topics.values())]
         self.start = min((file.start for file in filled), default=0)
         self.end = max((file.end for file in filled), default=0)  # the last message's time
-
-    def __enter__(self) -> Bag:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self._cleanup.close()

@@ -13,6 +13,7 @@ from tt_policy_nodes.bench.workloads import SCENES, Workload, planner_workloads,
 from tt_policy_nodes.device.manager import PRECISIONS, DeviceManager
 from tt_policy_nodes.errors import ConfigError, choices
 from tt_policy_nodes.files import write_text
+from tt_policy_nodes.planner.checkpoint.files import find_folder
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -59,7 +60,6 @@ def run(args: argparse.Namespace) -> int:
     from tt_policy_nodes.bench.measure import measure  # imports torch
     from tt_policy_nodes.bench.peers import has_onnx_peer
     from tt_policy_nodes.demo.world import MODELS
-    from tt_policy_nodes.planner.checkpoint.files import find_folder
 
     def load(device: DeviceManager) -> list[Workload]:
         workloads = planner_workloads(device, args.model, args.scene) if args.model else []

@@ -38,7 +38,7 @@ def run_episode(
         values = {"backend": "torch", "seed": seed, **kind.prepare(folder, str(model or kind.MODEL))}
         host = LockstepHost(bus, node.NAME, Parameters(node.PARAMETERS, {**values, **(parameters or {})}), NAMESPACE)
         world = kind(LockstepHost(bus, "world", Parameters(()), NAMESPACE), seed)
-        bus.offer(bus.hosts[-1].publishers)
+        bus.offered = {each.topic: [Endpoint(each.type, each.qos)] for each in bus.hosts[-1].publishers}
         device = cleanup.enter_context(device_for([host]))
         cleanup.callback(node(host, host.parameters, device).close)
         device.start()
@@ -53,9 +53,6 @@ class _Bus(Lockstep):
     """Every message reaches its subscribers at once, though after the callback that published it."""
 
     last_line = ""
-
-    def offer(self, publishers: list[Publisher]) -> None:
-        self.offered.update({each.topic: [Endpoint(each.type, each.qos)] for each in publishers})
 
     def published(self, host: LockstepHost, publisher: Publisher, data: bytes) -> None:
         self.schedule(self.time, lambda: self.deliver(publisher.topic, publisher.type, data))

@@ -154,7 +154,7 @@ class Replayer:
         self._opened = self._policy = self._planner = None
         settings = self._settings if origin is None else {**self._settings, "backend": backend, "precision": precision}
 
-        # A first set of nodes loads the models and tells their topics. Each bag's own nodes log the same again.
+        # A first set of nodes loads the models and tells their topics. Each bag gets fresh ones, which log anew.
         hosts = self._hosts_in(Unheard(0))
         with ExitStack() as cleanup:
             self._device = cleanup.enter_context(DeviceManager(**settings))
@@ -166,12 +166,8 @@ class Replayer:
             self._hosts, self._signals, self._opened, self._cleanup = hosts, signals, choice, cleanup.pop_all()
 
     def _name_device(self, result: Result) -> None:
-        device = self._device
-        result.backend, result.backend_name, result.precision = (
-            device.description,
-            device.backend,
-            device.effective_precision,
-        )
+        result.backend, result.backend_name = self._device.description, self._device.backend
+        result.precision = self._device.effective_precision
 
     def _hosts_in(self, world: Lockstep) -> list[LockstepHost]:
         foreign = parameter_names(setup.node for setup in self._setups) | {"autostart"}
@@ -269,7 +265,7 @@ def replay(
     **settings: Any,
 ) -> Result:
     """Replay one bag: `result = replay(bag, "policy.yaml", expect=good); assert result`. `settings` are Replayer's."""
-    from tt_policy_nodes.replay.report import Report
+    from tt_policy_nodes.replay.report import Report  # matplotlib is slow to import
 
     page = Report(Path(report).expanduser()) if report else None
     with Replayer(params_files, expect=None if expect_motion else expect, **settings) as replayer:

@@ -23,7 +23,7 @@ from tt_policy_nodes.planner.maps.archive import read_archive
 from tt_policy_nodes.planner.maps.osm import read_osm
 from tt_policy_nodes.replay import compare, plots
 from tt_policy_nodes.replay.result import Check, Result
-from tt_policy_nodes.replay.signals import Rows, Signal
+from tt_policy_nodes.replay.signals import Rows, Signal, Track
 
 _PICTURES = 5  # of each camera
 _HEAD = """<!doctype html>
@@ -110,11 +110,7 @@ class _Figures:
         instructions = "\n".join(dict.fromkeys(chunk.instruction for _, chunk in chunks))
         yield f"<h3>Instructions</h3><pre>{escape(instructions)}</pre>"
         for signal, ours in outputs:
-            tracks = signal.motion(self._source) if signal.motion else []
-            check = self._checks.get(signal.name)
-            yield _figure(
-                signal.name, plots.columns_in_time(signal, ours, self._theirs(signal), tracks, check, self._start)
-            )
+            yield _figure(signal.name, plots.columns_in_time(signal, ours, *self._references(signal), self._start))
         seams = {f"{signal.name} ({signal.unit})": compare.seams(signal, ours) for signal, ours in outputs}
         title = "Seams: how far each chunk starts from the one before, before they are joined"
         yield _figure(title, plots.values_in_time(seams, "each group's units", self._start))
@@ -132,9 +128,8 @@ class _Figures:
 
     def _planner(self, host: Host, outputs: Sequence[tuple[Signal, list[Rows]]]) -> Iterator[str]:
         ((signal, ours),) = outputs
-        tracks = signal.motion(self._source) if signal.motion else []
-        check = self._checks.get(signal.name)
-        plans = plots.plans_on_map(ours, self._theirs(signal), tracks, self._borders(host), check, self._start)
+        theirs, tracks, check = self._references(signal)
+        plans = plots.plans_on_map(ours, theirs, tracks, self._borders(host), check, self._start)
         yield _figure("Plans from above", plans)
         latency = {
             label: [(each.time, each.message.decode().data) for each in self._written.records([host.resolve(topic)])]
@@ -145,9 +140,11 @@ class _Figures:
         }
         yield _figure("The planner's latency, on this machine", plots.values_in_time(latency, "ms", self._start))
 
-    def _theirs(self, signal: Signal) -> list[Rows]:
+    def _references(self, signal: Signal) -> tuple[list[Rows], list[Track], Check | None]:
+        """What our output is drawn beside: the expected one, the recorded motion, and the verdict."""
         topic = self._expected and compare.expected_topic(signal, self._expected)
-        return signal.read(self._expected, topic) if self._expected and topic else []
+        theirs = signal.read(self._expected, topic) if self._expected and topic else []
+        return theirs, signal.motion(self._source) if signal.motion else [], self._checks.get(signal.name)
 
     def _borders(self, host: Host) -> list[np.ndarray]:
         lanelets = read_osm(host.parameters["map_path"]).lanelets if host.parameters["map_path"] else []

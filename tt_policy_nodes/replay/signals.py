@@ -24,6 +24,7 @@ GROUP_TOLERANCE = 1e-4  # in a group's own units
 TRAJECTORY_TOLERANCE = 1e-3  # metres
 
 _UNITS = {"joint_positions": "rad or m", "joint_velocities": "rad/s or m/s", "twist": "m/s or rad/s", "other": ""}
+_POSE_TYPES = ("geometry_msgs/msg/PoseStamped", "nav_msgs/msg/Odometry")
 
 
 @dataclass(frozen=True)
@@ -173,10 +174,7 @@ def _joint_tracks(joints: Sequence[str], field: str, bag: Bag) -> list[Track]:
 
 
 def _pose_tracks(topic: str, columns: slice, bag: Bag) -> list[Track]:
-    if topic not in bag.topics or bag.topics[topic].type not in (
-        "geometry_msgs/msg/PoseStamped",
-        "nav_msgs/msg/Odometry",
-    ):
+    if topic not in bag.topics or bag.topics[topic].type not in _POSE_TYPES:
         return []
     samples, last_turn = [], np.zeros(4)
     for time, message in _stamped(bag, [topic]):

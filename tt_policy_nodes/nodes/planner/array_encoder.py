@@ -7,16 +7,14 @@ Such a list is given one placeholder, and after encoding the array's own bytes t
 from __future__ import annotations
 
 import struct
-import sys
 
 import numpy as np
 
 from tt_policy_nodes.messages.codec import Message, encode, make, message_class
 
 _MARK = (-7.310586e300, 2.689414e-300)  # a placeholder's x and y; its z is its number
-_ORDER = "<" if sys.byteorder == "little" else ">"  # rosbags encodes in the machine's own
-_MARK_BYTES = struct.pack(f"{_ORDER}2d", *_MARK)
-_ONE = struct.pack(f"{_ORDER}I", 1)
+_MARK_BYTES = struct.pack("=2d", *_MARK)  # rosbags encodes in the machine's own byte order
+_ONE = struct.pack("=I", 1)
 
 
 class ArrayEncoder:
@@ -42,8 +40,8 @@ class ArrayEncoder:
         data, done = encode(message), 0
         parts = []
         for number, rows in enumerate(self._arrays, start=1):
-            start = data.index(_MARK_BYTES + struct.pack(f"{_ORDER}d", number), done)
+            start = data.index(_MARK_BYTES + struct.pack("=d", number), done)
             count = start - 4 if data[start - 4 : start] == _ONE else start - 8  # padding may lie between
-            parts += [data[done:count], struct.pack(f"{_ORDER}I", len(rows)), data[count + 4 : start], rows.tobytes()]
+            parts += [data[done:count], struct.pack("=I", len(rows)), data[count + 4 : start], rows.tobytes()]
             done = start + rows[0].nbytes
         return b"".join([*parts, data[done:]])
