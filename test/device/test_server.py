@@ -93,6 +93,16 @@ def test_a_client_gets_the_bits_of_a_manager_in_its_own_process(path, models):
             assert_array_equal(got, wanted, strict=True)
 
 
+@pytest.mark.parametrize("is_client", [False, True])
+def test_the_manuals_example_runs(path, models, is_client):
+    example = (ROOT / "docs/api.md").read_text().split("```python")[1].split("```")[0]
+    example = example.replace('{"front": (640, 480)}', "sizes").replace("auto", "torch")
+    names = {"checkpoint": models / "groot", "model": models / "planner", "sizes": SIZES, "connect": connect}
+    names |= {"video": VIDEO, "state": STATE, "scene": SCENE, "path": path}
+    exec(example.replace("with DeviceManager(", "with connect(path, ") if is_client else example, names)
+    assert names["actions"]["single_arm"].shape[1] == 5 and names["plan"].prediction.shape == (321, 80, 4)
+
+
 def test_a_client_imports_no_torch_and_its_lease_ends_with_it(path, models):
     program = f"""if True:
         import sys, numpy as np
@@ -283,7 +293,9 @@ def test_a_client_gives_up_on_a_stopped_server_and_waits_for_the_next(models, tm
             until(lambda: device.status()["clients"][0]["leases"] == ["it drives"])
 
 
-def test_a_temporary_server_is_started_again_and_ends_with_its_last_client(models, tmp_path):
+def test_a_temporary_server_is_started_again_and_ends_with_its_last_client(models, tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text("raise SystemExit('a file in the working folder hid a module')")
+    monkeypatch.chdir(tmp_path)
     path = tmp_path / "device.sock"
     with connect(path, backend="torch") as device, connect(path) as other:
         planner = DiffusionPlanner.load(models / "planner", device, steps=2)

@@ -29,7 +29,7 @@ def settings(demo_files):
 
 
 @pytest.mark.ros2_launch
-def test_both_nodes_start_in_one_process_with_their_own_names_and_remappings(ros, ros2_launch, settings, tmp_path):
+def test_both_nodes_start_with_their_own_names_and_remappings(ros, ros2_launch, settings, tmp_path):
     python, used = tmp_path / "own python", tmp_path / "used"
     python.write_text(f'#!/bin/sh\necho "$1" >> {used}\nexec {sys.executable} "$@"\n')
     python.chmod(0o755)

@@ -18,7 +18,8 @@ from tt_policy_nodes.device.server import Server
 from tt_policy_nodes.device.sockets import listen, log_path
 from tt_policy_nodes.errors import PolicyNodesError
 
-COMMAND = [sys.executable, "-c", f"from {__name__} import main; main()"]
+# `-c` puts the working folder first on the path, where a user's file could hide a module.
+COMMAND = [sys.executable, "-c", f"import sys; del sys.path[0]; from {__name__} import main; main()"]
 
 _LEVELS = {"WARNING": logging.WARNING, "ERROR": logging.ERROR, "INFO": logging.INFO}
 

@@ -99,7 +99,7 @@ def test_included_under_a_namespace_it_plans_on_the_remapped_topics(ros, ros2_la
 
 
 @pytest.mark.ros2_launch
-def test_policy_params_adds_the_policy_to_the_planners_process(ros, ros2_launch, tmp_path, demo_files):
+def test_policy_params_starts_the_policy_beside_the_planner(ros, ros2_launch, tmp_path, demo_files):
     aw.write_small_model(tmp_path / "diffusion_planner/v5.0")
     sections = yaml.safe_load((demo_files / "parameters.yaml").read_text())
     (policy,) = (section for name, section in sections.items() if name.endswith("groot_policy"))
