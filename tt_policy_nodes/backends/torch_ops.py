@@ -82,7 +82,7 @@ class TorchOps(Ops):
         self.stop_if_cancelled()
         dtype = self.dtype(precision)
         weight = weight.to(self.device, dtype).contiguous()
-        if self._packs and not weight.requires_grad:
+        if self._packs and not weight.requires_grad and _onednn_takes(dtype):
             # A plain product lays its weights out anew on every call, and takes MKL, which is half as fast on AMD.
             weight = torch.ops.mkldnn._reorder_linear_weight(weight, None)
         return Linear(weight, None if bias is None else bias.to(self.device, dtype).contiguous(), activation, precision)
@@ -208,3 +208,7 @@ def _heads(x: Tensor, batch: int, size: int) -> Tensor:
 def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     first, second = x.chunk(2, dim=-1)
     return torch.addcmul(x * cos, torch.cat([-second, first], dim=-1), sin)
+
+
+def _onednn_takes(dtype: torch.dtype) -> bool:
+    return dtype is torch.float32 or (dtype is torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
