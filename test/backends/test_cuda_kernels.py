@@ -1,6 +1,5 @@
 """The Triton kernels: each against torch at a GPU's block sizes, then whole networks against the oracles."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from support.devices import torch_device
-from support.gpu import PLACES, choose, in_interpreter
+from support.gpu import PLACES, choose, in_interpreter, speed_up_the_interpreter
 from support.groot import Case, write_tiny
 from support.planner_cases import read_case, write_seeded
 from support.processes import in_child
@@ -99,12 +98,9 @@ CASES = {
 
 
 def triton_ops(device, half):
-    from triton.runtime.interpreter import interpreter_builder
-
     from tt_policy_nodes.backends.cuda.ops import TritonOps
 
-    # A quarter of the interpreter's time would go to checks for overflow, whose results it then drops.
-    interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
+    speed_up_the_interpreter()
     return TritonOps(TILE, device, half)
 
 

@@ -72,10 +72,13 @@ def linear(
 def rotate_heads(
     qkv, q_gain, k_gain, cosines, sines, stride, length, epsilon,
     QUERY_HEADS: tl.constexpr, HEADS: tl.constexpr, SIZE: tl.constexpr,
-    BLOCK_HEADS: tl.constexpr, BLOCK_HALF: tl.constexpr,
+    BLOCK_ROWS: tl.constexpr, BLOCK_HEADS: tl.constexpr, BLOCK_HALF: tl.constexpr,
 ):  # fmt: skip
-    """The RMS norms and RoPE of one row's first `HEADS` heads, which are its queries and keys, in place."""
-    row, head, column = tl.program_id(0), tl.arange(0, BLOCK_HEADS)[:, None], tl.arange(0, BLOCK_HALF)[None, :]
+    """The RMS norms and RoPE of each row's first `HEADS` heads, which are its queries and keys, in place."""
+    row, head = tl.program_id(0) * BLOCK_ROWS, tl.arange(0, BLOCK_ROWS * BLOCK_HEADS)[:, None]
+    if BLOCK_ROWS > 1:  # it divides the number of rows
+        row, head = row + head // BLOCK_HEADS, head % BLOCK_HEADS
+    column = tl.arange(0, BLOCK_HALF)[None, :]
     in_head = column < SIZE // 2
     inside, at = (head < HEADS) & in_head, qkv + row * stride + head * SIZE + column
     a, b = tl.load(at, inside, 0.0).to(tl.float32), tl.load(at + SIZE // 2, inside, 0.0).to(tl.float32)

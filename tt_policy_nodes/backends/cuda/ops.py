@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -80,9 +81,11 @@ class TritonOps(TorchOps):
         if rotation is not None:
             q_gain, k_gain = (norm.gain for norm in head_norms) if head_norms else (None, None)
             epsilon, rotated = head_norms[0].epsilon if head_norms else 0.0, heads.count + heads.kv_count
-            kernels.rotate_heads[(len(qkv),)](
+            block_rows = math.gcd(len(qkv), self._block(1, len(qkv)))
+            kernels.rotate_heads[(len(qkv) // block_rows,)](
                 *(qkv, q_gain, k_gain, *rotation, qkv.stride(0), len(qkv) // batch, epsilon),
-                *(heads.count, rotated, heads.size, next_power_of_2(rotated), next_power_of_2(heads.size // 2)),
+                *(heads.count, rotated, heads.size),
+                *(block_rows, next_power_of_2(rotated), next_power_of_2(heads.size // 2)),
             )
         q, k, v = qkv.split([count * heads.size for count in (heads.count, heads.kv_count, heads.kv_count)], dim=1)
         return self._packed_attention(q, k, v, heads, batch, mask)
