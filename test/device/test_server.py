@@ -176,7 +176,7 @@ def test_errors_arrive_as_their_own_kind(path, models, tmp_path):
 
 def framed(message):
     data = message if isinstance(message, bytes) else msgpack.packb(message)
-    return struct.pack("!i", len(data)) + data
+    return struct.pack("!II", len(data), 8) + data + bytes(8)
 
 
 @pytest.mark.parametrize(
@@ -190,12 +190,13 @@ def framed(message):
         (framed({"version": 1, "request": "statsu"}), "Did you mean 'status'"),
         (framed({"version": 1, "request": "hello"}), "malformed"),
         (framed({"version": 1, "request": "start", "client": "nobody"}), "must say hello"),
-        (framed({"version": 1, "x": {"__array__": ["|O", [1], bytes(8)]}}), "holds no numbers"),
-        (framed({"version": 1, "x": {"__array__": ["<f4", [1 << 40], bytes(8)]}}), "malformed"),
-        (struct.pack("!i", wire.LARGEST_MESSAGE + 1), "larger than the limit of 256 MiB"),
+        (framed({"version": 1, "x": {"__array__": ["|O", [1], 0]}}), "holds no numbers"),
+        (framed({"version": 1, "x": {"__array__": ["<f4", [1 << 40], 0]}}), "malformed"),
+        *((framed({"version": 1, "x": {"__array__": ["<f4", [2], offset]}}), "malformed") for offset in (-4, 4, "")),
+        (struct.pack("!II", wire.LARGEST_MESSAGE, 1), "larger than the limit of 256 MiB"),
         (b"GET / HTTP/1.1\r\n\r\n", "larger than the limit"),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_a_bad_request_gets_an_error_and_the_server_goes_on(path, data, words):
     with closing(dial(path)) as channel, closing(dial(path)) as stalled:

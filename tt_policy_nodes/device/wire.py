@@ -1,11 +1,15 @@
-"""The device server's messages: MessagePack with raw arrays, in frames. Nothing is pickled."""
+"""The device server's messages: two lengths, a MessagePack map, and the bytes of its arrays. Nothing is pickled.
+
+The arrays stay out of the map because packing and unpacking them there would copy each four more times.
+"""
 
 from __future__ import annotations
 
-import os
+import select
 import socket
+import struct
 from contextlib import suppress
-from multiprocessing.connection import Connection
+from functools import partial
 from typing import Any
 
 import msgpack
@@ -18,6 +22,8 @@ VERSION = 1
 LARGEST_MESSAGE = 256 << 20  # bytes
 
 _ARRAY = "__array__"
+_LENGTHS = struct.Struct("!II")  # of the map and of the arrays
+_ALIGNMENT = 16  # bytes, of each array
 _SOCKET_BUFFER = 4 << 20  # bytes, so that a call crosses in one write. The kernel may grant less
 _TOO_LARGE = f"The message is larger than the limit of {LARGEST_MESSAGE >> 20} MiB."
 
@@ -28,31 +34,31 @@ class Channel:
     def __init__(self, connected: socket.socket) -> None:
         connected.setblocking(True)
         connected.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
-        self.socket, self._frames = connected, Connection(os.dup(connected.fileno()))
+        self.socket, self._is_readable = connected, True
 
     def send(self, **fields: Any) -> None:
-        data = msgpack.packb({"version": VERSION, **fields}, default=_packed, unicode_errors="surrogateescape")
-        if len(data) > LARGEST_MESSAGE:
+        arrays = _Arrays()
+        data = msgpack.packb({"version": VERSION, **fields}, default=arrays.add, unicode_errors="surrogateescape")
+        if len(data) + arrays.size > LARGEST_MESSAGE:
             raise InputError(_TOO_LARGE)
-        self._frames.send_bytes(data)
+        self.socket.sendall(b"".join([_LENGTHS.pack(len(data), arrays.size), data, *arrays.parts]))
 
     def send_error(self, error: PolicyNodesError) -> None:
         self.send(error=type(error).__name__, text=str(error))
 
     def receive(self, timeout: float | None = None) -> dict[str, Any]:
         """Raises the error that the other end sent, or an InputError for what is no message of this version."""
-        if not self._frames.readable:
+        if not self._is_readable:
             raise EOFError
         if timeout is not None and not self.has_message(timeout):
             raise TimeoutError(f"no answer within {timeout:g} s")
+        lengths = _LENGTHS.unpack(self._read(_LENGTHS.size))
+        if sum(lengths) > LARGEST_MESSAGE:
+            self._is_readable = False  # the rest of the stream is lost
+            raise InputError(_TOO_LARGE)
+        data, arrays = map(self._read, lengths)
         try:
-            data = self._frames.recv_bytes(LARGEST_MESSAGE)
-        except OSError:
-            if self._frames.readable or self._frames.closed:
-                raise
-            raise InputError(_TOO_LARGE) from None  # the rest of the stream is lost
-        try:
-            message = msgpack.unpackb(data, object_hook=_unpacked, unicode_errors="surrogateescape")
+            message = msgpack.unpackb(data, object_hook=partial(_unpacked, arrays), unicode_errors="surrogateescape")
             version = message["version"]
         except (ValueError, TypeError, LookupError, ArithmeticError, SyntaxError) as error:
             raise InputError(f"The message is malformed: {gist(error) or type(error).__name__}.") from None
@@ -69,7 +75,11 @@ class Channel:
         return message
 
     def has_message(self, timeout: float) -> bool:
-        return self._frames.poll(timeout)
+        if self.socket.fileno() < 0:
+            raise EOFError
+        waiting = select.poll()
+        waiting.register(self.socket, select.POLLIN)
+        return bool(waiting.poll(1e3 * timeout))
 
     def shut(self) -> None:
         """Wake any thread that waits on either end."""
@@ -77,22 +87,42 @@ class Channel:
             self.socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self._frames.close()
         self.socket.close()
 
+    def _read(self, size: int) -> memoryview:
+        buffer, done = np.empty(size, np.uint8).data, 0
+        while done < size:
+            if not (count := self.socket.recv_into(buffer[done:], 0, socket.MSG_WAITALL)):
+                raise EOFError
+            done += count
+        return buffer
 
-def _packed(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return {_ARRAY: (value.dtype.str, value.shape, np.ascontiguousarray(value).data if value.size else b"")}
-    if isinstance(value, np.generic):
-        return value.item()
-    raise InputError(f"A {type(value).__name__} cannot be sent to the device server.")
+
+class _Arrays:
+    """What follows a message's map."""
+
+    def __init__(self) -> None:
+        self.parts: list[Any] = []
+        self.size = 0
+
+    def add(self, value: Any) -> Any:
+        """Gives what stands for `value` in the map."""
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, np.ndarray) or value.dtype.hasobject:
+            raise InputError(f"A {type(value).__name__} of this kind cannot be sent to the device server.")
+        offset, padding = self.size, -value.nbytes % _ALIGNMENT
+        self.parts += np.ascontiguousarray(value), bytes(padding)
+        self.size += value.nbytes + padding
+        return {_ARRAY: (value.dtype.str, value.shape, offset)}
 
 
-def _unpacked(fields: dict[str, Any]) -> Any:
+def _unpacked(arrays: memoryview, fields: dict[str, Any]) -> Any:
     if _ARRAY not in fields:
         return fields
-    dtype, shape, data = fields[_ARRAY]
-    if np.dtype(dtype).kind not in "biuf":
-        raise TypeError(f"an array of {dtype!r:.20} holds no numbers")
-    return np.ndarray(shape, dtype, bytearray(data))
+    name, shape, offset = fields[_ARRAY]
+    if (dtype := np.dtype(name)).kind not in "biuf":
+        raise TypeError(f"an array of {name!r:.20} holds no numbers")
+    if offset < 0:
+        raise ValueError("an array starts before the message")
+    return np.ndarray(shape, dtype, arrays, offset)
