@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from tt_policy_nodes.cli.main import main
+from tt_policy_nodes.device.sockets import socket_folder
 from tt_policy_nodes.replay import replay
 
 
@@ -15,7 +16,7 @@ def test_the_demo_reaches_and_drives_over_dds_and_leaves_a_picture_and_a_bag_tha
     assert child.process.wait(600) == 0, child.output
     for words in ("toy model", "The arm reached", "obeyed the light"):
         assert words in child.output
-    assert {path.name for path in ros.folder.iterdir()} <= {"child0.log", "demo-1"}
+    assert {path.name for path in ros.folder.iterdir()} <= {"child0.log", "demo-1", socket_folder().name}
     with Image.open(ros.folder / "demo-1/demo.gif") as picture:
         assert picture.n_frames > 20
     assert replay(ros.folder / "demo-1/bag", ros.folder / "demo-1/parameters.yaml", end=3.0)

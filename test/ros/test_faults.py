@@ -142,7 +142,7 @@ def test_a_killed_node_returns_to_its_model_while_the_other_goes_on(ros, bench):
         ros.until(lambda: nodes.output.count("Ready on") == count)  # noqa: B023
         bench.diagnostics.clear()
         bench.status(POLICY, "autostart is ignored")
-    assert ros.call(f"{plant.POLICY}/enable", True)[0]
+    ros.until(lambda: ros.call(f"{plant.POLICY}/enable", True)[0])  # refused until the new process has every input
     bench.until_moving()
     assert planner.is_running()
     assert (bench.server()["process"], bench.server()["loads"]) == (server["process"], 2)
