@@ -171,7 +171,7 @@ class DeviceClient:
         return self._session.ask(request, **fields)
 
     def _require_server(self) -> None:
-        if outage := self._outage:
+        if outage := self._outage or self._session.loss:  # a call can see a loss before `_keep` has recorded it
             raise type(outage)(*outage.args)
 
     def _announce(self) -> int:
