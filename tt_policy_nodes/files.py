@@ -8,7 +8,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from tt_policy_nodes.errors import CheckpointError, ConfigError, PolicyNodesErro
 M = TypeVar("M", bound=BaseModel)
 
 _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
+_LFS_POINTER = b"version https://git-lfs"
 _DEEPEST_YAML = 32  # levels; the scanner takes seconds to reach Python's own limit
 
 
@@ -51,8 +52,28 @@ def model_folder(source: str | os.PathLike[str], patterns: Sequence[str], revisi
     return Path(folder)
 
 
+def subfolders_with(folder: Path, *names: str) -> str:
+    """The end of a message about a folder that lacks these files: its subfolders that have one, if there are any."""
+    found = {path.parent for name in names for depth in ("*", "*/*") for path in folder.glob(f"{depth}/{name}")}
+    listed = sorted((str(path.relative_to(folder)) for path in found), key=numbers_in_order)
+    return f" Name one of its subfolders: {', '.join(listed)}." if listed else ""
+
+
+def numbers_in_order(name: str) -> list[str]:
+    """A key that sorts `bag_2` before `bag_10`."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+def refuse_lfs_pointer(path: Path, error: type[PolicyNodesError] = CheckpointError) -> None:
+    """A clone without git-lfs has three lines of text in place of each large file."""
+    with suppress(OSError), path.open("rb") as file:  # the caller's own read says why it cannot be read
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise error(f"{path} is only a git-lfs pointer. Install git-lfs, and run `git lfs pull` in its repository.")
+
+
 def read_json(path: Path) -> dict[str, Any]:
     """The object in a JSON file, which may start with a byte-order mark."""
+    refuse_lfs_pointer(path)
     try:
         content = json.loads(path.read_bytes())
     except FileNotFoundError:

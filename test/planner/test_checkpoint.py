@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.autoware import ARGUMENTS, small_arguments, small_weights, write_small_model
-from support.paths import oracle
+from support.paths import LFS_POINTER, oracle
 from support.properties import seeded
 from tt_policy_nodes.errors import CheckpointError
 from tt_policy_nodes.planner.checkpoint.config import parse_config, read_config
@@ -81,6 +81,9 @@ def test_missing_and_damaged_files_are_named(tmp_path):
     folder = write_small_model(tmp_path / "v5.0")
     os.truncate(folder / "best_model.pth", 5000)
     with pytest.raises(CheckpointError, match=r"best_model\.pth is damaged"):
+        read_checkpoint(folder)
+    (folder / "best_model.pth").write_bytes(LFS_POINTER)
+    with pytest.raises(CheckpointError, match=r"best_model\.pth is only a git-lfs pointer"):
         read_checkpoint(folder)
     (folder / "best_model.pth").rename(folder / "diffusion_planner_encoder.onnx")
     with pytest.raises(CheckpointError, match=r"lacks diffusion_planner_decoder\.onnx"):

@@ -8,6 +8,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
 ORACLE = ROOT / "test/data/oracle"
 NO_SHARED = "needs ../shared"
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 4999367032\n"
 
 
 def shared(name):

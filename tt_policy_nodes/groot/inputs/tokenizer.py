@@ -11,7 +11,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from tt_policy_nodes.errors import CheckpointError
-from tt_policy_nodes.files import cache_folder, model_folder, read_json, write_text
+from tt_policy_nodes.files import cache_folder, model_folder, read_json, refuse_lfs_pointer, write_text
 from tt_policy_nodes.groot.checkpoint.config import GrootConfig
 
 HUB_NAME = "Qwen/Qwen3-1.7B"  # not gated
@@ -91,6 +91,7 @@ def _vocabulary_and_merges(folder: Path) -> tuple[dict[str, int], list[Any]]:
     if (folder / "tokenizer.json").exists():
         model = read_json(folder / "tokenizer.json")["model"]
         return model["vocab"], model["merges"]
+    refuse_lfs_pointer(folder / "merges.txt")
     lines = (folder / "merges.txt").read_text("utf-8-sig").splitlines()
     return read_json(folder / "vocab.json"), [
         line.split(" ") for line in lines if line and not line.startswith("#version")

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tt_policy_nodes.errors import CheckpointError
-from tt_policy_nodes.files import model_folder
+from tt_policy_nodes.files import model_folder, refuse_lfs_pointer, subfolders_with
 from tt_policy_nodes.planner.checkpoint.config import PlannerConfig, read_config
 from tt_policy_nodes.planner.checkpoint.pth_weights import read_pth
 from tt_policy_nodes.planner.checkpoint.state_dict import tensor_shapes
@@ -51,6 +51,7 @@ def read_checkpoint(
     for path in paths:
         if not path.is_file():
             raise CheckpointError(f"{path} is missing.")
+        refuse_lfs_pointer(path)
     log.info("Reading the planner from %s", files)
 
     shapes = tensor_shapes(config)
@@ -82,8 +83,7 @@ def find_arguments(folder: Path) -> Path:
     for name in _ARGUMENT_FILES:
         if (folder / name).exists():
             return folder / name
-    versions = sorted(path.parent.name for path in folder.glob(f"*/{_ARGUMENT_FILES[0]}"))
-    advice = f" Name one of its subfolders: {', '.join(versions)}." if versions else ""
+    advice = subfolders_with(folder, *_ARGUMENT_FILES)
     raise CheckpointError(f"{folder} holds neither {' nor '.join(_ARGUMENT_FILES)}.{advice}")
 
 
@@ -96,6 +96,7 @@ def find_weights(folder: Path) -> tuple[Path, ...]:
     missing = [name for name in SPLIT_GRAPHS if not (folder / name).exists()]
     raise CheckpointError(
         f"{folder} lacks {', '.join(missing)}, and holds no diffusion_planner.onnx, best_model.pth or latest.pth."
+        + subfolders_with(folder, "*.pth", "*.onnx")
     )
 
 
