@@ -1,6 +1,7 @@
 """Both map formats, with Lanelet2's own library as the second opinion."""
 
 import re
+import tracemalloc
 from contextlib import suppress
 
 import numpy as np
@@ -9,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.autoware import straight_road
-from support.paths import oracle, shared
+from support.paths import LFS_POINTER, oracle, shared
 from support.properties import seeded
 from tt_policy_nodes.errors import InputError
+from tt_policy_nodes.planner.maps import lanelets
 from tt_policy_nodes.planner.maps.archive import read_archive
 from tt_policy_nodes.planner.maps.osm import read_osm
 from tt_policy_nodes.planner.scene.road import Road
@@ -144,6 +146,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read_text, saved):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        (LFS_POINTER, "git lfs pull"),
         (ROAD[:900], "cut off or is not valid XML"),
         (ROAD.replace("<osm>", '<!DOCTYPE osm [<!ENTITY a "b">]><osm>'), "entities are not expanded"),
         (ROAD.replace('<nd ref="101"/>', '<nd ref="5"/>'), "way 301 refers to node 5"),
@@ -213,3 +216,38 @@ def test_a_map_beyond_the_limit_is_refused_unread(tmp_path):
     for read, source in ((read_osm, tmp_path / "map.osm"), (read_archive, np.zeros(2**29 + 1, np.uint8))):
         with pytest.raises(InputError, match="larger than 512 MiB"):
             read(source)
+
+
+def peak_bytes(read, source):
+    tracemalloc.start()
+    try:
+        Road(read(source))
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "node",
+    ['lat="" lon=""><tag k="local_x" v="1.5"/><tag k="local_y" v="2.5"/>', 'lat="35.9000123" lon="139.9300456">'],
+)
+def test_a_file_of_many_nodes_is_read_in_three_times_its_size(tmp_path, read_text, node):
+    read_text(nodes((35.9, 139.93, "")))  # which imports the projection
+    more = "".join(f'<node id="{10**7 + index}" {node}</node>\n' for index in range(10_000))
+    road = re.sub(r'lat="[^"]*" lon="[^"]*"', "", ROAD)
+    (path := tmp_path / "map.osm").write_text(road.replace("</osm>", f"{more}</osm>"))
+    assert peak_bytes(read_osm, path) < 3 * path.stat().st_size
+
+
+def test_a_real_map_is_read_in_three_times_its_size():
+    path = shared("data/maps/intersection.osm")
+    assert peak_bytes(read_osm, path) < 3 * path.stat().st_size
+    assert peak_bytes(read_archive, ARCHIVE) < 3 * len(ARCHIVE)
+
+
+def test_a_map_that_does_not_fit_into_memory_is_named(read_text, monkeypatch):
+    monkeypatch.setattr(lanelets, "arc_lengths", lambda points: np.empty(1 << 58))
+    with pytest.raises(InputError, match=r"map\.osm does not fit into the memory"):
+        read_text(ROAD)
+    with pytest.raises(InputError, match=r"map message of 0 MiB does not fit into the memory"):
+        read_archive(ARCHIVE)

@@ -13,6 +13,7 @@ from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.planner.inputs import LATCHED
 from tt_policy_nodes.nodes.planner.parameters import InputSettings
 from tt_policy_nodes.planner.maps.archive import read_archive
+from tt_policy_nodes.planner.maps.lanelets import within_memory
 from tt_policy_nodes.planner.maps.osm import read_osm
 from tt_policy_nodes.planner.scene.road import Road
 
@@ -35,7 +36,8 @@ class Maps:
         if "map_path" not in changed:
             return _with_step(self.road, settings.line_string_max_step_m) if self.road else None
         if settings.map_path:
-            return Road(read_osm(settings.map_path), settings.line_string_max_step_m)
+            with within_memory(f"The map {settings.map_path}"):
+                return Road(read_osm(settings.map_path), settings.line_string_max_step_m)
         return _read_message(self._message, settings.line_string_max_step_m) if self._message else None
 
     def use(self, road: Road | None) -> None:
@@ -73,8 +75,10 @@ class Maps:
 
 
 def _with_step(road: Road, step: float) -> Road:
-    return road if road.line_string_max_step == step else Road(road.source, step)
+    with within_memory("The map"):
+        return road if road.line_string_max_step == step else Road(road.source, step)
 
 
 def _read_message(message: Encoded, line_string_max_step: float) -> Road:
-    return Road(read_archive(message.decode().data), line_string_max_step)
+    with within_memory(f"The map message of {len(message.data) >> 20} MiB"):
+        return Road(read_archive(message.decode().data), line_string_max_step)

@@ -8,14 +8,16 @@ and by its version. A tracked object starts with a number, and its content follo
 from __future__ import annotations
 
 import struct
+import sys
+from array import array
 from collections.abc import Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tt_policy_nodes.errors import InputError
-from tt_policy_nodes.planner.maps.lanelets import LARGEST_MAP, Lanelet, LaneletMap, Line
+from tt_policy_nodes.planner.maps.lanelets import LARGEST_MAP, Lanelet, LaneletMap, Line, within_memory
 
 _SIGNATURE = struct.pack("<Q", 22) + b"serialization::archive"
 _HEADER_SIZE = 40
@@ -29,14 +31,18 @@ _Reader = Generator[Any, Any, Any]
 def read_archive(data: bytes | memoryview | np.ndarray) -> LaneletMap:
     if len(data) > LARGEST_MAP:
         raise InputError(f"The map message is larger than {LARGEST_MAP >> 20} MiB. Cut out the area that you need.")
-    content = bytes(data)
-    if not content.startswith(_SIGNATURE):
+    content = np.ascontiguousarray(data).data if isinstance(data, np.ndarray) else memoryview(data)
+    if content[: len(_SIGNATURE)] != _SIGNATURE:
         raise InputError(f"The map message's {len(content)} bytes are not a Boost archive of a Lanelet2 map.")
-    archive = _Archive(content)
+    with within_memory(f"The map message of {len(content) >> 20} MiB"):
+        return _read(_Archive(content), len(content))
+
+
+def _read(archive: _Archive, size: int) -> LaneletMap:
     try:
         return _run(archive.map())
     except struct.error:
-        raise InputError(f"The map message is cut off or damaged: it ends early, at {len(content)} bytes.") from None
+        raise InputError(f"The map message is cut off or damaged: it ends early, at {size} bytes.") from None
     except InputError as error:
         raise InputError(f"The map message is damaged near byte {archive.offset}: {error}.") from None
 
@@ -53,23 +59,26 @@ def _run(reader: _Reader) -> Any:
     return result
 
 
-@dataclass
+@dataclass(slots=True)
 class _Primitive:
     """The data that Lanelet2's handles share. It is known by its number before its parts have been read."""
 
     kind: str
-    id: int = 0
-    attributes: dict[str, str] = field(default_factory=dict)
-    shape: Any = None  # a point's coordinates, a Line, or a lanelet's left, right and centre Line
-    rules: list[int] = field(default_factory=list)
+    id: int
+    attributes: dict[str, str]
+    shape: Any = None  # a Line, or a lanelet's left, right and centre Line
+    rules: tuple[int, ...] = ()
 
 
 class _Archive:
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: memoryview) -> None:
         self._content = content
         self.offset = _HEADER_SIZE
         self._tracked: dict[str, bool] = {}
         self._objects: dict[int, _Primitive] = {}
+        self._points = array(
+            "i"
+        )  # by object number, the offset of a point's coordinates or 0: they are too many to copy
         self._rules: dict[int, _Primitive | None] = {}
 
     def map(self) -> _Reader:
@@ -98,11 +107,15 @@ class _Archive:
 
     def _point(self) -> tuple[float, float, float]:
         self._begin("Point")
-        point, is_new = self._shared("PointData")
-        if is_new:
-            point.shape = _POINT.unpack_from(self._content, self.offset)
+        number = self._pointer("PointData")
+        if number >= len(self._points):
+            self._points.frombytes(bytes(self._points.itemsize * (number + 1 - len(self._points))))
+        if not self._points[number]:
+            self._read(_I64)
+            self._attributes()
+            self._points[number] = self.offset
             self.offset += _POINT.size
-        return point.shape
+        return _POINT.unpack_from(self._content, self._points[number])
 
     def _line(self, kind: str = "Line") -> Line:
         self._begin(kind)
@@ -111,6 +124,7 @@ class _Archive:
         if is_new:
             points = np.array([self._point() for _ in self._list("Point")]).reshape(-1, 3)
             line.shape = Line(line.id, points, line.attributes.get("type", ""))
+            line.attributes.clear()
         return line.shape.inverted() if inverted else line.shape
 
     def _lanelet(self) -> _Reader:
@@ -119,8 +133,10 @@ class _Archive:
         lanelet, is_new = self._shared("LaneletData")
         if is_new:
             left, right = self._line(), self._line()
+            rules = []
             for _ in self._count():
-                lanelet.rules.append((yield self._rule()))
+                rules.append((yield self._rule()))
+            lanelet.rules = tuple(rules)
             lanelet.shape = left, right, self._line() if self._read(_U8) else None
         return lanelet, inverted
 
@@ -167,22 +183,36 @@ class _Archive:
 
     def _shared(self, kind: str) -> tuple[_Primitive, bool]:
         """The target of a shared pointer, and whether the rest of its content follows."""
+        number = self._pointer(kind)
+        if known := self._objects.get(number):
+            return known, False
+        primitive = self._objects[number] = _Primitive(kind, self._read(_I64), {})
+        primitive.attributes = {sys.intern(key): sys.intern(value) for key, value in self._attributes()}
+        return primitive, True
+
+    def _pointer(self, kind: str) -> int:
+        """The number of a shared pointer's target."""
         self._begin(f"ptr<{kind}>")
         self._read(_I16)  # the class's number, which the place already tells
         number = self._begin(kind)
         if number is None:
             raise InputError(f"its {kind} is not tracked")
-        if known := self._objects.get(number):
-            if known.kind != kind:
-                raise InputError(f"a {known.kind} stands where a {kind} should")
-            return known, False
-        primitive = self._objects[number] = _Primitive(kind, self._read(_I64))
+        if number > self.offset // _U32.size:  # they count up, and each earlier one has been written
+            raise InputError(f"its {kind} has the number {number}")
+        is_point = number < len(self._points) and self._points[number]
+        known = self._objects[number].kind if number in self._objects else "PointData" if is_point else kind
+        if known != kind:
+            raise InputError(f"a {known} stands where a {kind} should")
+        return number
+
+    def _attributes(self) -> list[tuple[str, str]]:
+        pairs = []
         for _ in self._list("Pair"):
             self._begin("Pair")
             key = self._string()
             self._begin("Value")
-            primitive.attributes[key] = self._string()
-        return primitive, True
+            pairs.append((key, self._string()))
+        return pairs
 
     def _begin(self, kind: str) -> int | None:
         """Passes what precedes an object, and gives its number if it has one."""
@@ -207,7 +237,7 @@ class _Archive:
     def _string(self) -> str:
         length = len(self._count())
         self.offset += length
-        return self._content[self.offset - length : self.offset].decode(errors="replace")
+        return str(self._content[self.offset - length : self.offset], "utf-8", "replace")
 
     def _read(self, layout: struct.Struct) -> int:
         (value,) = layout.unpack_from(self._content, self.offset)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +16,18 @@ LARGEST_MAP = 512 << 20  # bytes, of a file or a message
 LONGEST_LINE = 100_000.0  # m; it bounds the points that resampling makes of a damaged map
 
 
-@dataclass(frozen=True, eq=False)
+@contextmanager
+def within_memory(name: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        traceback.clear_frames(error.__traceback__)  # frees what was read so far
+        raise InputError(
+            f"{name} does not fit into the memory that is left. Free some, or cut out the area that you need."
+        ) from None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Line:
     """A line string, or a polygon's outline without its closing side."""
 
@@ -32,7 +45,7 @@ class Line:
         return Line(self.id, self.points[::-1], self.type)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Lanelet:
     """Its lines run in the driving direction."""
 

@@ -2,134 +2,70 @@
 
 from __future__ import annotations
 
-import math
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
 from xml.parsers import expat
 
 import numpy as np
 
 from tt_policy_nodes.errors import InputError
-from tt_policy_nodes.files import parse_yaml
-from tt_policy_nodes.planner.maps.lanelets import LARGEST_MAP, Lanelet, LaneletMap, Line
+from tt_policy_nodes.files import parse_yaml, refuse_lfs_pointer
+from tt_policy_nodes.planner.maps.lanelets import LARGEST_MAP, Lanelet, LaneletMap, Line, within_memory
+from tt_policy_nodes.planner.maps.osm_document import Document, LaneletRelation
 
 _AGREEMENT = 0.1  # m, between a node's local coordinates and its projected ones
 _MGRS_SQUARE = 100_000.0  # m; MGRS is the default projection of Autoware's map loader
 
 
-@dataclass
-class _Element:
-    attributes: dict[str, str]
-    tags: dict[str, str] = field(default_factory=dict)
-    members: list[tuple[str, int]] = field(default_factory=list)  # role and id; a way's nodes have no role
-
-    def members_as(self, role: str) -> list[int]:
-        return [member for member_role, member in self.members if member_role == role]
-
-
 def read_osm(path: str | os.PathLike[str]) -> LaneletMap:
     """Positions are the nodes' `local_x` and `local_y`, or else their latitude and longitude in MGRS."""
     path = Path(path).expanduser()
-    try:
-        document = _Document(path)
-        points = _positions(document.nodes, path.with_name("map_projector_info.yaml"))
-        return _assemble(document, points)
-    except OSError as error:
-        raise InputError(f"The map {path} cannot be read: {error.strerror}.") from None
-    except expat.ExpatError as error:
-        raise InputError(f"The map {path} is cut off or is not valid XML: {error}.") from None
-    except InputError as error:
-        raise InputError(f"The map {path} cannot be used: {str(error).rstrip('.')}.") from None
-
-
-class _Document:
-    def __init__(self, path: Path) -> None:
-        self.nodes: dict[int, _Element] = {}
-        self.ways: dict[int, _Element] = {}
-        self.relations: dict[int, _Element] = {}
-        self._layers = {"node": self.nodes, "way": self.ways, "relation": self.relations}
-        self._open: _Element | None = None
-        self._parser = expat.ParserCreate()
-        self._parser.StartElementHandler = self._start
-        self._parser.EndElementHandler = self._end
-        self._parser.EntityDeclHandler = self._refuse_entity
-        if path.stat().st_size > LARGEST_MAP:
-            raise InputError(f"it is larger than {LARGEST_MAP >> 20} MiB. Cut out the area that you need")
+    refuse_lfs_pointer(path, InputError)
+    with within_memory(f"The map {path}"):
         try:
-            self._parser.Parse(path.read_bytes().lstrip(b" \t\r\n"), True)
-        except InputError:
-            raise
-        except (LookupError, ValueError) as error:
-            raise InputError(f"its encoding is not supported ({error}). Save it as UTF-8") from None
-
-    def _start(self, name: str, attributes: dict[str, str]) -> None:
-        try:
-            if name in self._layers:
-                self._open = _Element(attributes)
-                if attributes.get("action") != "delete":  # JOSM keeps what was deleted in the file
-                    self._layers[name][_identifier(attributes["id"])] = self._open
-            elif self._open and name == "tag":
-                self._open.tags[attributes["k"]] = attributes.get("v", "")
-            elif self._open and name in ("nd", "member"):
-                self._open.members.append((attributes.get("role", ""), _identifier(attributes["ref"])))
-        except (KeyError, ValueError):
-            needed = {"tag": "k", "nd": "ref", "member": "ref"}.get(name, "id")
-            raise InputError(f"the <{name}> in line {self._parser.CurrentLineNumber} has no valid {needed}") from None
-
-    def _end(self, name: str) -> None:
-        if name in self._layers:
-            self._open = None
-
-    def _refuse_entity(self, name: str, *details: object) -> None:
-        raise InputError(f"it declares the XML entity '{name}', and entities are not expanded")
+            return _read(path)
+        except OSError as error:
+            raise InputError(f"The map {path} cannot be read: {error.strerror}.") from None
+        except expat.ExpatError as error:
+            if error.code == expat.errors.codes[expat.errors.XML_ERROR_NO_MEMORY]:
+                raise MemoryError from None
+            raise InputError(f"The map {path} is cut off or is not valid XML: {error}.") from None
+        except InputError as error:
+            raise InputError(f"The map {path} cannot be used: {str(error).rstrip('.')}.") from None
 
 
-def _identifier(text: str) -> int:
-    number = int(text)
-    if not -(2**63) <= number < 2**63:
-        raise ValueError(text)
-    return number
+def _read(path: Path) -> LaneletMap:
+    if path.stat().st_size > LARGEST_MAP:
+        raise InputError(f"it is larger than {LARGEST_MAP >> 20} MiB. Cut out the area that you need")
+    document = Document(path)
+    lines, polygons = _lines(document, _positions(document, path.with_name("map_projector_info.yaml")))
+    lanelets = [_lanelet(*relation, document, lines) for relation in document.lanelets.items()]
+    return LaneletMap(lanelets, list(lines.values()), polygons)
 
 
-def _number(node_id: int, name: str, text: str) -> float:
-    """NaN where the file gives none."""
-    if not text.strip():
-        return math.nan
-    try:
-        if math.isfinite(number := float(text)):
-            return number
-    except ValueError:
-        pass
-    raise InputError(f"the {name} of node {node_id} is '{text}', not a number such as 12.5")
-
-
-def _positions(nodes: dict[int, _Element], projector_info: Path) -> dict[int, list[float]]:
-    points = np.array(
-        [
-            [_number(i, key, node.tags.get(key, "")) for key in ("local_x", "local_y", "ele")]
-            for i, node in nodes.items()
-        ]
-    ).reshape(-1, 3)
-    points[:, 2] = np.nan_to_num(points[:, 2])
+def _positions(document: Document, projector_info: Path) -> np.ndarray:
+    points, ids = np.frombuffer(document.local).reshape(-1, 3), document.node_ids
+    points[np.isnan(points[:, 2]), 2] = 0
     lacking = np.isnan(points).any(axis=1)
-    if lacking.any():
-        require_mgrs(projector_info)
-        angles = np.array(
-            [[_number(i, key, node.attributes.get(key, "")) for key in ("lat", "lon")] for i, node in nodes.items()]
+    if not lacking.any():
+        return points
+    require_mgrs(projector_info)
+    if document.bad_angle:
+        raise document.bad_angle
+    angles = np.frombuffer(document.angles).reshape(-1, 2)
+    placed = (angles[:, 0] >= -80) & (angles[:, 0] <= 84) & (np.abs(angles[:, 1]) <= 180)
+    if (lacking & ~placed).any():
+        node_id = ids[int(np.argmax(lacking & ~placed))]
+        raise InputError(f"node {node_id} has neither local_x and local_y nor a lat and lon within MGRS")
+    angles[~placed] = angles[np.argmax(placed)]
+    projected, both = to_mgrs(angles), placed & ~lacking
+    if (np.abs(projected[both] - points[both, :2]) > _AGREEMENT).any():
+        raise InputError(
+            f"node {ids[int(np.argmax(lacking))]} has no local_x and local_y, and those of other nodes "
+            "are not their MGRS coordinates. Give them to all nodes"
         )
-        placed = (angles[:, 0] >= -80) & (angles[:, 0] <= 84) & (np.abs(angles[:, 1]) <= 180)
-        if (lacking & ~placed).any():
-            node_id = list(nodes)[np.argmax(lacking & ~placed)]
-            raise InputError(f"node {node_id} has neither local_x and local_y nor a lat and lon within MGRS")
-        projected = to_mgrs(angles[placed])
-        if (np.abs(projected - points[placed, :2]) > _AGREEMENT).any():
-            raise InputError(
-                f"node {list(nodes)[np.argmax(lacking)]} has no local_x and local_y, and those of other nodes "
-                "are not their MGRS coordinates. Give them to all nodes"
-            )
-        points[lacking, :2] = projected[lacking[placed]]
-    return dict(zip(nodes, points.tolist(), strict=True))
+    np.copyto(points[:, :2], projected, where=lacking[:, None])
+    return points
 
 
 def require_mgrs(projector_info: Path) -> None:
@@ -151,10 +87,11 @@ def to_mgrs(angles: np.ndarray) -> np.ndarray:
 
     latitude, longitude = angles[0]
     utm = Proj(proj="utm", zone=_utm_zone(latitude, longitude), south=bool(latitude < 0), ellps="WGS84")
-    metres = np.column_stack(utm(angles[:, 1].tolist(), angles[:, 0].tolist()))
-    if not np.isfinite(metres).all() or np.ptp(metres // _MGRS_SQUARE, axis=0).any():
+    metres = np.column_stack(utm(angles[:, 1], angles[:, 0]))
+    ends = np.array([metres.min(axis=0), metres.max(axis=0)])
+    if not np.isfinite(ends).all() or np.ptp(ends // _MGRS_SQUARE, axis=0).any():
         raise InputError("its nodes lie in more than one 100 km square of MGRS. Give them local_x and local_y")
-    return metres % _MGRS_SQUARE
+    return np.remainder(metres, _MGRS_SQUARE, out=metres)
 
 
 def _utm_zone(latitude: float, longitude: float) -> int:
@@ -165,29 +102,25 @@ def _utm_zone(latitude: float, longitude: float) -> int:
     return int((longitude + 180) // 6) % 60 + 1
 
 
-def _assemble(document: _Document, points: dict[int, list[float]]) -> LaneletMap:
-    lines: dict[int, Line] = {}
-    polygons = []
-    for way_id, way in document.ways.items():
-        try:
-            vertices = np.array([points[node] for _, node in way.members]).reshape(-1, 3)
-        except KeyError as error:
-            raise InputError(f"way {way_id} refers to node {error}, which is not in the file") from None
-        if way.tags.get("area") in ("yes", "true", "1"):
-            polygons.append(Line(way_id, vertices, way.tags.get("type", "")))
+def _lines(document: Document, points: np.ndarray) -> tuple[dict[int, Line], list[Line]]:
+    """The line strings by their ids, and the polygons."""
+    ids, way_nodes = np.frombuffer(document.node_ids, np.int64), np.frombuffer(document.way_nodes, np.int64)
+    order = np.argsort(ids, kind="stable")  # of two nodes with one id, the later counts
+    lines, polygons = {}, []
+    for way_id in list(document.ways):
+        way = document.ways.pop(way_id)
+        wanted = way_nodes[way.nodes.start : way.nodes.stop]
+        found = order[np.searchsorted(ids, wanted, "right", order) - 1] if len(ids) else order
+        if len(missing := wanted[ids[found] != wanted] if len(ids) else wanted):
+            raise InputError(f"way {way_id} refers to node {missing[0]}, which is not in the file")
+        if way.is_area:
+            polygons.append(Line(way_id, points[found], way.type))
         else:
-            lines[way_id] = Line(way_id, vertices, way.tags.get("type", ""))
-    lanelets = [
-        _lanelet(relation_id, document.relations, lines)
-        for relation_id, relation in document.relations.items()
-        if relation.tags.get("type") == "lanelet"
-    ]
-    return LaneletMap(lanelets, list(lines.values()), polygons)
+            lines[way_id] = Line(way_id, points[found], way.type)
+    return lines, polygons
 
 
-def _lanelet(lanelet_id: int, relations: dict[int, _Element], lines: dict[int, Line]) -> Lanelet:
-    relation = relations[lanelet_id]
-
+def _lanelet(lanelet_id: int, relation: LaneletRelation, document: Document, lines: dict[int, Line]) -> Lanelet:
     def line(role: str) -> Line:
         ways = relation.members_as(role)
         if len(ways) != 1:
@@ -197,9 +130,9 @@ def _lanelet(lanelet_id: int, relations: dict[int, _Element], lines: dict[int, L
         return lines[ways[0]]
 
     rules = relation.members_as("regulatory_element")
-    if missing := [rule for rule in rules if rule not in relations]:
+    if missing := [rule for rule in rules if rule not in document.subtypes and rule not in document.lanelets]:
         raise InputError(f"lanelet {lanelet_id} refers to regulatory element {missing[0]}, which is not in the file")
-    light = next((rule for rule in rules if relations[rule].tags.get("subtype") == "traffic_light"), None)
+    light = next((rule for rule in rules if document.subtypes.get(rule) == "traffic_light"), None)
     centre = line("centerline") if relation.members_as("centerline") else None
     return Lanelet(lanelet_id, *_aligned(line("left"), line("right")), centre, relation.tags, light)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -39,11 +39,16 @@ _SPEED = re.compile(r"\s*(\d{1,4}\.?\d*)\s*(\S*)\s*")
 _SPEED_UNITS = {"": 1 / 3.6, "km/h": 1 / 3.6, "kmh": 1 / 3.6, "mph": 0.44704, "m/s": 1.0, "mps": 1.0}
 
 
+def _stacked(lines: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """`[lines, count, 3]`. A list of them all would double the memory that a large map takes."""
+    return np.fromiter(lines, np.dtype((np.float64, (count, 3))))
+
+
 class _Polylines:
     """Polylines with equally many points. Their boxes rule out most of a large map in one comparison."""
 
-    def __init__(self, lines: Sequence[np.ndarray], count: int) -> None:
-        self.points = np.array(lines, dtype=np.float64).reshape(-1, count, 3)
+    def __init__(self, lines: Iterable[np.ndarray], count: int) -> None:
+        self.points = _stacked(lines, count)
         self._low = np.ascontiguousarray(self.points[..., :2].min(axis=1).T) - RANGE
         self._high = np.ascontiguousarray(self.points[..., :2].max(axis=1).T) + RANGE
 
@@ -69,25 +74,29 @@ class Road:
         self.line_string_max_step = line_string_max_step
         self.lanelets = _usable_lanelets(lanelet_map)
         self._index = {lanelet.id: index for index, lanelet in enumerate(self.lanelets)}
-        self._centres = _Polylines([resample(_centre_line(lane), _LANE_POINTS) for lane in self.lanelets], _LANE_POINTS)
+        self._centres = _Polylines((resample(_centre_line(lane), _LANE_POINTS) for lane in self.lanelets), _LANE_POINTS)
         sides = [(lanelet.left, lanelet.right) for lanelet in self.lanelets]
-        self._bounds = np.array([[resample(bound.points, _LANE_POINTS) for bound in pair] for pair in sides])
+        bounds = (resample(bound.points, _LANE_POINTS) for pair in sides for bound in pair)
+        self._bounds = _stacked(bounds, _LANE_POINTS).reshape(-1, 2, _LANE_POINTS, 3)
         types = np.array([[_bound_type(bound.type) for bound in pair] for pair in sides])
         self._bound_types = np.eye(len(_BOUND_TYPES), dtype=np.float32)[types].reshape(len(sides), -1)
         self._speed_limits = np.array([_speed_limit(lanelet) for lanelet in self.lanelets], dtype=np.float32)
 
         areas = [area for area in lanelet_map.polygons if area.type == "intersection_area" and len(area.points) > 1]
         areas.sort(key=lambda area: area.id)
-        self._polygons = _Polylines([resample(area.points, _POLYGON_POINTS) for area in areas], _POLYGON_POINTS)
+        self._polygons = _Polylines((resample(area.points, _POLYGON_POINTS) for area in areas), _POLYGON_POINTS)
 
-        pieces = [
-            (piece, _LINE_STRING_TYPES.index(line.type))
-            for line in sorted(lanelet_map.lines, key=lambda line: line.id)
-            if line.type in _LINE_STRING_TYPES and len(line.points) > 1
-            for piece in cut_smoothly(line.points, _LINE_POINTS, line_string_max_step)
-        ]
-        self._line_strings = _Polylines([piece for piece, _ in pieces], _LINE_POINTS)
-        self._line_string_types = np.eye(len(_LINE_STRING_TYPES), dtype=np.float32)[[kind for _, kind in pieces]]
+        kinds: list[int] = []
+
+        def pieces() -> Iterator[np.ndarray]:
+            for line in sorted(lanelet_map.lines, key=lambda line: line.id):
+                if line.type in _LINE_STRING_TYPES and len(line.points) > 1:
+                    for piece in cut_smoothly(line.points, _LINE_POINTS, line_string_max_step):
+                        kinds.append(_LINE_STRING_TYPES.index(line.type))
+                        yield piece
+
+        self._line_strings = _Polylines(pieces(), _LINE_POINTS)
+        self._line_string_types = np.eye(len(_LINE_STRING_TYPES), dtype=np.float32)[kinds]
 
     def unknown(self, route: Iterable[int]) -> list[int]:
         """The ids that are not lanes of this map."""
