@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
+from backports import zstd
 from rosbags.rosbag2 import Writer
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from support.bags import cut, write_bag
-from support.paths import shared
+from support.paths import LFS_POINTER, shared
 from tt_policy_nodes.bags.reader import Bag
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import make
@@ -67,6 +68,34 @@ def test_split_files_are_read_in_the_order_of_their_numbers_and_a_missing_one_is
     assert read(bag) == ([0], ["metadata.yaml lists 1.mcap, which the folder lacks."])
 
 
+def one_file(folder, messages, storage):
+    return next(path for path in write_bag(folder, messages, storage).iterdir() if path.name != "metadata.yaml")
+
+
+@pytest.mark.parametrize("storage", ["MCAP", "SQLITE3"])
+def test_splits_that_overlap_are_merged_by_time(tmp_path, storage):
+    (bag := tmp_path / "bag").mkdir()
+    for index, numbers in enumerate([(7, 8), (1, 4, 6), (0, 2, 3, 5), ()]):
+        file = one_file(tmp_path / str(index), numbered(numbers), storage)
+        file.rename(bag / f"bag_{index}{file.suffix}")
+    assert read(bag) == (list(range(9)), [])
+    assert read(bag, start=1002, stop=1008) == ([2, 3, 4, 5, 6, 7], [])
+
+
+@pytest.mark.parametrize("storage", ["MCAP", "SQLITE3"])
+def test_a_zstd_frame_that_was_left_open_is_judged_by_the_file_inside(tmp_path, storage):
+    """rosbag2 then writes its next file as the rest of that frame."""
+    (bag := tmp_path / "bag").mkdir()
+    recorder = zstd.ZstdCompressor()
+    for index, mode in enumerate((recorder.FLUSH_BLOCK, recorder.FLUSH_FRAME, recorder.FLUSH_BLOCK)):
+        file = one_file(tmp_path / str(index), numbered(range(10 * index, 10 * index + 10), 30_000), storage)
+        last = bag / f"bag_{index}{file.suffix}.zstd"
+        last.write_bytes(recorder.compress(file.read_bytes(), mode))
+    assert read(bag, 30_000) == (list(range(30)), [])
+    last.write_bytes(zstd.ZstdCompressor().compress(file.read_bytes()[: 2 << 17], recorder.FLUSH_BLOCK))
+    assert read(bag, 30_000)[1] == [f"{last.name} is cut off, and is read as far as it goes."]
+
+
 def test_the_bags_own_definition_wins(tmp_path):
     name = "autoware_vehicle_msgs/msg/TurnIndicatorsReport"
     store = get_typestore(Stores.EMPTY)
@@ -84,6 +113,8 @@ def test_the_bags_own_definition_wins(tmp_path):
         ("a.mcap", None, "does not exist"),
         ("a.mcap", b"", "not an MCAP file"),
         ("a.db3", b"not a database" * 100, "a.db3 cannot be opened"),
+        ("a.mcap", LFS_POINTER, "git lfs pull"),
+        ("a.db3.zstd", LFS_POINTER, "git lfs pull"),
         ("a.bag", b"#ROSBAG V2.0", "rosbags-convert"),
     ],
 )

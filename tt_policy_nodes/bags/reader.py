@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import heapq
 import logging
 import os
-import re
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,14 +20,14 @@ from rosbags.typesys.store import Typestore
 from tt_policy_nodes.bags.mcap_file import McapFile
 from tt_policy_nodes.bags.sqlite_file import SqliteFile
 from tt_policy_nodes.bags.storage import Topic
+from tt_policy_nodes.bags.zstd_files import MAGIC, ZstdFiles
 from tt_policy_nodes.errors import InputError, PolicyNodesError
-from tt_policy_nodes.files import parse_yaml
+from tt_policy_nodes.files import numbers_in_order, parse_yaml, refuse_lfs_pointer
 from tt_policy_nodes.messages.codec import Encoded, decode
 from tt_policy_nodes.messages.definitions import typestore
 
 FOR_EVER = 2**63 - 1
 _STORAGES: dict[str, type[McapFile | SqliteFile]] = {".mcap": McapFile, ".db3": SqliteFile}
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # no CDR message starts so
 _MAX_MESSAGE = 2**30  # bytes, once decompressed
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ class Bag(AbstractContextManager["Bag"]):
         self.damage: list[str] = []
         self.topics: dict[str, Topic] = {}
         self._stores: dict[str, Typestore | None] = {}
+        self._compressed = ZstdFiles()
         with ExitStack() as cleanup:
             self._files = [(path, file) for path in self._paths() if (file := self._open(path, cleanup))]
             if not self._files:
@@ -63,15 +65,9 @@ class Bag(AbstractContextManager["Bag"]):
         self._cleanup.close()
 
     def records(self, topics: Collection[str], start: int = 0, stop: int = FOR_EVER) -> Iterator[Record]:
-        """The messages from `start` up to, but not at, `stop`."""
-        for path, file in self._files:
-            try:
-                for topic, time, data in file.rows(topics, start, stop):
-                    if data[:4] == _ZSTD_MAGIC:
-                        data = zstd.ZstdDecompressor().decompress(data, _MAX_MESSAGE)
-                    yield Record(topic, time, Encoded(data, self.topics[topic].type, self._store(topic, data)))
-            except Exception as error:  # damaged bytes can trip a parser in any way
-                self._note(f"{path.name} is damaged ({error}), and was read only up to there.")
+        """The messages from `start` up to, but not at, `stop`. Split files may overlap, and are merged by time."""
+        files = [self._timed_records(path, file, topics, start, stop) for path, file in self._files]
+        return (record for _, record in heapq.merge(*files, key=itemgetter(0)) if record)
 
     def custom_data(self) -> dict[str, str]:
         """What the bag's writer noted in its metadata. An MCAP file has a copy, so it may be moved alone."""
@@ -110,7 +106,7 @@ class Bag(AbstractContextManager["Bag"]):
         listed = self._listed_files()
         if missing := [name for name in listed if name not in found]:
             self._note(f"metadata.yaml lists {', '.join(missing)}, which the folder lacks.")
-        names = [name for name in listed if name in found] or sorted(found, key=_numbers_in_order)
+        names = [name for name in listed if name in found] or sorted(found, key=numbers_in_order)
         return [found[name] for name in names]
 
     def _listed_files(self) -> list[str]:
@@ -127,10 +123,11 @@ class Bag(AbstractContextManager["Bag"]):
 
     def _open(self, path: Path, cleanup: ExitStack) -> McapFile | SqliteFile | None:
         try:
+            refuse_lfs_pointer(path, InputError)
             plain = self._decompressed(path, cleanup) if path.suffix == ".zstd" else path
             file = _STORAGES[plain.suffix](plain)
-        except Exception as error:  # as in `records`
-            self._note(f"{path.name} cannot be opened ({error}).")
+        except Exception as error:  # as in `_timed_records`
+            self._note(f"{path.name} cannot be opened ({str(error).rstrip('.')}).")
             return None
         cleanup.enter_context(closing(file))
         if file.is_cut:
@@ -139,22 +136,27 @@ class Bag(AbstractContextManager["Bag"]):
 
     def _decompressed(self, path: Path, cleanup: ExitStack) -> Path:
         plain = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tt-policy-")), path.stem)
-        with zstd.open(path) as source, plain.open("wb") as target:
-            try:
-                while block := source.read1(1 << 16):
-                    target.write(block)
-            except EOFError:
-                self._note(f"{path.name} is cut off, and is read as far as it goes.")
+        self._compressed.unpack(path, plain)
         return plain
+
+    def _timed_records(
+        self, path: Path, file: McapFile | SqliteFile, topics: Collection[str], start: int, stop: int
+    ) -> Iterator[tuple[int, Record | None]]:
+        yield file.start, None  # so that the merge reads nothing of this file before its time
+        try:
+            for topic, time, data in file.rows(topics, start, stop):
+                if data[:4] == MAGIC:  # no CDR message starts so
+                    data = zstd.ZstdDecompressor().decompress(data, _MAX_MESSAGE)
+                yield time, Record(topic, time, Encoded(data, self.topics[topic].type, self._store(topic, data)))
+        except MemoryError:
+            self._note(f"{path.name} has a message that does not fit into memory, and was read only up to there.")
+        except Exception as error:  # damaged bytes can trip a parser in any way
+            self._note(f"{path.name} is damaged ({error}), and was read only up to there.")
 
     def _store(self, topic: str, sample: bytes) -> Typestore | None:
         if topic not in self._stores:
             self._stores[topic] = _recorded_definitions(self.topics[topic], sample)
         return self._stores[topic]
-
-
-def _numbers_in_order(name: str) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
 def _recorded_definitions(topic: Topic, sample: bytes) -> Typestore | None:
