@@ -140,6 +140,13 @@ def test_a_simulators_bag_is_played_on_its_own_clock(replayer, inputs, good, tmp
     assert replayer.run(write_bag(tmp_path / "bag", recorded_a_day_later()), expect=good).verdict == "PASS"
 
 
+def test_without_a_clock_stamps_that_agree_are_the_clock(replayer, inputs, good, tmp_path):
+    later = [(topic, time + 86400 * SECOND, message) for topic, time, message in inputs]
+    result = replayer.run(write_bag(tmp_path / "bag", later), expect=good)
+    assert result.verdict == "PASS", result
+    assert any("They agree with each other, so they are the clock" in warning for warning in result.warnings)
+
+
 @pytest.mark.parametrize("storage", ["MCAP", "SQLITE3"])
 def test_a_cut_off_bag_is_replayed_as_far_as_it_goes_and_never_passes(replayer, inputs, storage, tmp_path, caplog):
     bag = cut(write_bag(tmp_path / "bag", inputs, storage), 0.7)

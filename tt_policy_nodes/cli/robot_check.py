@@ -75,8 +75,9 @@ def _check_bag(
         world = Unheard(clock_at(bag, 0))
         host = LockstepHost(world, setup.name, parameters, setup.namespace, setup.remappings)
         monitor = InputMonitor(host, robot, embodiment)
-        play(bag, world, stop=min(bag.start + round(args.seconds * SECOND), FOR_EVER) if args.seconds else FOR_EVER)
-        findings = [*monitor.findings(recorded=True), *(Finding("warning", damage) for damage in bag.damage)]
+        stop = min(bag.start + round(args.seconds * SECOND), FOR_EVER) if args.seconds else FOR_EVER
+        notes = [play(bag, world, stop=stop), *bag.damage]
+        findings = [*monitor.findings(recorded=True), *(Finding("warning", note) for note in notes if note)]
         if any(finding.level == "error" for finding in findings):
             findings.append(Finding("ok", f"The bag has {', '.join(sorted(bag.topics)) or 'no topic'}."))
         return findings

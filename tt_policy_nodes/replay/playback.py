@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from tt_policy_nodes.bags.reader import FOR_EVER, Bag, Record
 from tt_policy_nodes.bags.writer import BagWriter
-from tt_policy_nodes.messages.codec import SECOND, decode, nanoseconds
+from tt_policy_nodes.messages.codec import SECOND, decode
 from tt_policy_nodes.messages.endpoints import Endpoint, Publisher
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TYPE
+from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.lockstep import Lockstep, LockstepHost
+from tt_policy_nodes.replay.clock import CLOCK, clock_of
 
-_CLOCK = "/clock"
 _LONG_SILENCE = 60 * SECOND  # the nodes' timers run for this long into a gap, and the rest of it is skipped
 _MOST_WARNINGS = 50
 
@@ -59,11 +60,14 @@ def play(
     start: int = 0,
     stop: int = FOR_EVER,
     progress: Callable[[int], None] = lambda time: None,
-) -> None:
-    """Deliver what was recorded from `start` to before `stop`, to a world whose clock is at `clock_at(bag, start)`."""
+) -> str | None:
+    """Deliver what was recorded from `start` to before `stop`. Gives what the user should know of the bag's clock."""
     world.offered = {name: [Endpoint(topic.type, topic.qos)] for name, topic in bag.topics.items() if topic.count}
     subscriptions = [each for host in world.hosts for each in host.subscriptions]
-    simulated = _has_clock(bag)
+    clock = clock_of(bag, world.hosts)
+    world.jump(clock.at(start))
+    if clock.note:
+        world.logged(world.hosts[0], logging.WARNING, clock.note)
 
     def deliver(record: Record) -> None:
         world.deliver(record.topic, record.message.type, record.message.data, record.message.store)
@@ -80,27 +84,17 @@ def play(
         for record in records:
             deliver(record)
 
-    for record in bag.records({_CLOCK, *(each.topic for each in subscriptions)}, start, stop):
-        if not simulated:
-            _advance(world, max(record.time, world.time))
-        elif record.topic == _CLOCK:
-            _advance(world, nanoseconds(record.message.decode().clock))
+    for record in bag.records({CLOCK, *(each.topic for each in subscriptions)}, start, stop):
+        _advance(world, clock.after(record, world.time))
         deliver(record)
         progress(record.time)
     world.run_until(world.time)
+    return clock.note
 
 
-def clock_at(bag: Bag, time: int) -> int:
-    """A simulator's stamps follow its /clock, not the recorder's, so a bag that has /clock is played on that."""
-    if _has_clock(bag):
-        for record in bag.records([_CLOCK], time):
-            return nanoseconds(record.message.decode().clock)
-    return max(time, bag.start)
-
-
-def _has_clock(bag: Bag) -> bool:
-    topic = bag.topics.get(_CLOCK)
-    return topic is not None and topic.type == "rosgraph_msgs/msg/Clock" and topic.count > 0
+def clock_at(bag: Bag, time: int, hosts: Iterable[Host] = ()) -> int:
+    """What the clock that these nodes are played on shows at a time of recording."""
+    return clock_of(bag, hosts).at(time)
 
 
 def _advance(world: Lockstep, time: int) -> None:

@@ -210,7 +210,7 @@ class Replayer:
             stop_if_asked = cleanup.enter_context(signals_held())
             made_on = {BACKEND_KEY: result.backend_name, PRECISION_KEY: result.precision}
             writer = cleanup.enter_context(closing(BagWriter(output, made_on)))
-            world = Recorder(writer, clock_at(bag, start), self._latency)
+            world = Recorder(writer, clock_at(bag, start, self._hosts), self._latency)
             bar = cleanup.enter_context(
                 tqdm(desc=bag.path.name, total=length, bar_format=layout, disable=None, leave=False)
             )
