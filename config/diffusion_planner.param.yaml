@@ -35,8 +35,8 @@
     traffic_light_group_msg_timeout_seconds: 0.2
     # Neither wait for tracked objects nor use them.
     ignore_neighbors: false
-    # Leave out objects whose most probable label is UNKNOWN.
-    ignore_unknown_neighbors: true
+    # Take UNKNOWN and HAZARD objects for pedestrians.
+    remap_unsupported_objects_to_pedestrian: false
     # Take the ego's history by its stamps, not by ticks.
     use_time_interpolation: false
     # Plan for the middle of the vehicle, and shift the result back to base_link.
@@ -48,16 +48,31 @@
       enable: true
       # Seconds that a track is extended by. Allowed: 0 to 10.
       max_extrapolation_time: 0.5
+    ego_snap_to_prev_trajectory:
+      # Plan from the nearest pose on the previous plan, not from the measured one.
+      enable: false
+      # A vehicle farther from that pose is not snapped. Allowed: at least 0.
+      max_position_error_m: 0.3
+      # Nor is one whose heading differs by more. Allowed: at least 0.
+      max_yaw_error_deg: 5.0
+      # How many of the previous plan's first segments are searched. Allowed: at least 1.
+      max_search_segment_count: 5
     guidance:
       start_guidance:
+        # Start guidance is on until its service says otherwise.
+        enable: false
         # Start guidance stretches to this length.
         reference_distance_m: 10.0
         # Start guidance stretches by at most this factor.
         max_scale: 30.0
       stop_guidance:
+        # Likewise for stop guidance.
+        enable: false
         # Stop guidance's deceleration. Allowed: at least 0.
         stop_acceleration_mps2: 1.0
       centerline_guidance:
+        # Likewise for centre-line guidance.
+        enable: false
         # Centre-line guidance starts here. Allowed: at most 1000000.
         start_time_s: 2.0
     planning_factor:

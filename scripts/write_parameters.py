@@ -21,7 +21,6 @@ GENERATED = "Written by scripts/write_parameters.py from the declarations in tt_
 PLANNER_VALUES = {
     "model.type": "multi_step",
     "turn_indicator_hold_duration": 1.0,
-    "ignore_unknown_neighbors": True,
     "object_motion_resampling.enable": True,
     "planning_factor.enable_stop": True,
 }
@@ -53,7 +52,8 @@ follows a hang.
 ## `diffusion_planner_node`
 
 [autoware.md](autoware.md) describes the node. The defaults are those of Autoware 0.52's code, which are not always the
-values in its YAML. `config/diffusion_planner.param.yaml` departs from them with:
+values in its YAML. The table has every parameter of Autoware's files from 0.51 to 0.53.
+`config/diffusion_planner.param.yaml` departs from them with:
 
 {departures}
 
@@ -66,7 +66,9 @@ def in_planner_file(parameter: Parameter) -> bool:
     if parameter in COMMON:
         return parameter.name == "threads"
     is_about_files = parameter.default == "" or parameter.name == "model.later_revision"
-    return not is_about_files and parameter not in (*planner.VEHICLE, *planner.UNUSED)
+    is_for_old_autoware = parameter.name == "ignore_unknown_neighbors"  # naming it at all widens the filter
+    is_inert = parameter in (*planner.UNUSED, *planner.UNSUPPORTED)
+    return not (is_about_files or is_for_old_autoware or is_inert or parameter in planner.VEHICLE)
 
 
 def allowed(parameter: Parameter) -> str:

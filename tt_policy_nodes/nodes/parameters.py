@@ -113,6 +113,7 @@ class Parameters(Mapping[str, Any]):
         self.ignored = tuple(
             name for name in given if name not in self.declared and name not in foreign and not _belongs_to_ros(name)
         )
+        self.ignored_switches = tuple(name for name in self.ignored if given[name] is True)
         for name in self.ignored:
             self._refuse_if_misspelt(name)
 

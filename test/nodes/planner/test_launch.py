@@ -11,6 +11,7 @@ from support.host import values_of
 from support.paths import ROOT, oracle
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.endpoints import Qos
+from tt_policy_nodes.nodes.planner.topics import AUTOWARE_TOPICS
 
 NAMESPACE = "/planning/trajectory_generator/neural_network_based_planner"
 INPUTS = ("odometry", "acceleration", "tracked_objects", "traffic_signals", "turn_indicators", "route", "vector_map")
@@ -66,6 +67,9 @@ def test_the_file_takes_autowares_arguments_and_remaps_each_topic():
     others = {"data_path", "diffusion_planner_param_path", "vehicle_info_param_path", "build_only", "policy_params"}
     assert topics | others <= {argument.get("name") for argument in launch.iter("arg")}
     assert {remap.get("to") for remap in launch.iter("remap")} == {f"$(var {name})" for name in topics}
+    defaults = {f"$(var {argument.get('name')})": argument.get("default") for argument in launch.iter("arg")}
+    inside = {it.get("from"): defaults[it.get("to")].replace("~", NAMESPACE + aw.NODE) for it in launch.iter("remap")}
+    assert inside == AUTOWARE_TOPICS
 
 
 @pytest.mark.ros2_launch

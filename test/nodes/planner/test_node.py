@@ -277,7 +277,8 @@ def test_objects_that_share_an_id_are_both_used(tmp_path):
 @pytest.mark.parametrize(
     ("parameters", "kept"),
     [
-        ({}, [1, 2, 3, 4]),
+        ({}, [1]),
+        ({"ignore_unknown_neighbors": False}, [1, 2, 3, 4]),
         ({"ignore_unknown_neighbors": True}, [1, 3, 4]),
         ({"ignore_unknown_neighbors": True, "object_motion_resampling.enable": False}, [1, 3, 4]),
         ({"ignore_unknown_neighbors": True, "object_motion_resampling.enable": True}, [1]),
@@ -301,6 +302,22 @@ def test_resampling_brings_late_objects_to_the_odometrys_instant(tmp_path):
     drive = Drive(tmp_path, {"object_motion_resampling.enable": True})
     drive.tick(tracked_objects=aw.objects(drive.next_time - 80_000_000, [aw.tracked(1, at(20, 0), (10, 0))]))
     assert drive.scene["neighbor_agents_past"][0, -3:, 0] == pytest.approx([8.8, 9.8, 10.8])
+
+
+def test_a_light_on_the_route_without_a_signal_is_pointed_out(tmp_path):
+    def warnings():
+        return [text for _, text in drive.world.log if "no fresh signal" in text]
+
+    drive = Drive(tmp_path)
+    drive.tick(traffic_signals=aw.lights(drive.next_time, {900: [(3, 1, 2, 1.0)]}))
+    assert (drive.status.unknown_route_light_count, warnings()) == ("0", [])
+    drive.tick(5)
+    assert (drive.status.level, drive.status.unknown_route_light_count) == (OK, "1")
+    assert len(warnings()) == 1 and "900" in warnings()[0] and f"{NODE}/input/traffic_signals" in warnings()[0]
+
+    drive.pose = at(120, 0)  # past the light
+    drive.tick(60)
+    assert (drive.status.unknown_route_light_count, len(warnings())) == ("0", 1)
 
 
 def test_shift_x_plans_for_the_middle_and_gives_base_link(tmp_path):

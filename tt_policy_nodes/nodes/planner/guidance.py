@@ -18,7 +18,7 @@ TERMS = ("start", "stop", "centerline")
 class GuidanceSwitches:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._is_on = dict.fromkeys(TERMS, False)
+        self._is_on = {term: host.parameters[_switch_of(term)] for term in TERMS}
         for term in TERMS:
             host.set_bool_service(f"~/service/set_{term}_guidance_enabled", partial(self._switch, term))
 
@@ -33,11 +33,25 @@ class GuidanceSwitches:
         )
 
     def check(self, parameters: Parameters) -> None:
-        if any(self._is_on.values()) and not is_multi_step(parameters):
-            raise ConfigError("A single_step model has no guidance. Switch guidance off first.")
+        on = [term for term, is_on in self._switched_by(parameters).items() if is_on]
+        if on and not is_multi_step(parameters):
+            raise ConfigError(f"A single_step model has no guidance. Switch guidance off first: {on[0]} is on.")
+
+    def follow(self, parameters: Parameters) -> None:
+        self._is_on = self._switched_by(parameters)
+
+    def _switched_by(self, new: Parameters) -> dict[str, bool]:
+        """A parameter that changes acts as a call of its service. One that stays leaves the service's last word."""
+        names = {term: _switch_of(term) for term in TERMS}
+        old = self._host.parameters
+        return {term: self._is_on[term] if new[name] == old[name] else new[name] for term, name in names.items()}
 
     def _switch(self, term: str, enabled: bool) -> tuple[bool, str]:
         if enabled and not is_multi_step(self._host.parameters):
             return False, f"{term.capitalize()} guidance needs model.type multi_step."
         self._is_on[term] = enabled
         return True, f"{term.capitalize()} guidance {'enabled' if enabled else 'disabled'}"
+
+
+def _switch_of(term: str) -> str:
+    return f"guidance.{term}_guidance.enable"

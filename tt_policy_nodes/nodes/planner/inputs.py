@@ -10,9 +10,9 @@ from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.messages.codec import SECOND, Encoded, Message, nanoseconds
 from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.host import Host
+from tt_policy_nodes.nodes.planner.objects import STAND_IN_SIZE, ObjectFilter
 from tt_policy_nodes.nodes.planner.parameters import InputSettings
 from tt_policy_nodes.nodes.planner.readers import (
-    ObjectFilter,
     Tracked,
     read_acceleration,
     read_objects,
@@ -72,7 +72,10 @@ class Inputs:
         self._turn = _Latest(host, "turn_indicators", autoware.TURN_INDICATORS_REPORT, lambda turn: turn.report, Qos())
         self._route = _Latest(host, "route", autoware.LANELET_ROUTE, read_route, LATCHED)
         self._lights: dict[int, tuple[int, Message]] = {}  # stamp and TrafficLightGroup
-        host.subscribe("~/input/traffic_signals", autoware.TRAFFIC_LIGHT_GROUP_ARRAY, Qos(depth=10), self._on_lights)
+        self.lights_topic = host.subscribe(
+            "~/input/traffic_signals", autoware.TRAFFIC_LIGHT_GROUP_ARRAY, Qos(depth=10), self._on_lights
+        ).topic
+        self._filter: ObjectFilter | None = None  # the one that was logged last
 
     def missing(self) -> list[str]:
         """The topics on which nothing has come yet."""
@@ -130,7 +133,16 @@ class Inputs:
         return [self._odometry, self._objects, self._route] if self._uses_objects else [self._odometry, self._route]
 
     def _read_objects(self, message: Message) -> Tracked:
-        return read_objects(message, ObjectFilter.of(self._host.parameters))
+        if (wanted := ObjectFilter.of(self._host.parameters)) != self._filter:
+            self._filter = wanted
+            self._host.log.info(str(wanted))
+        tracked = read_objects(message, wanted)
+        if tracked.reshaped:
+            text = (
+                f"{tracked.reshaped} objects that count as pedestrians have no box, and get one of {STAND_IN_SIZE} m."
+            )
+            self._host.log.warning(text, every=5.0, key="reshaped")
+        return tracked
 
     def _on_lights(self, message: Message) -> None:
         stamp = nanoseconds(message.stamp)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -26,7 +26,13 @@ from tt_policy_nodes.nodes.planner.maps import Maps
 from tt_policy_nodes.nodes.planner.markers import Markers
 from tt_policy_nodes.nodes.planner.model import ModelChoice, choose_model, is_multi_step
 from tt_policy_nodes.nodes.planner.outputs import Outputs, PlanResult
-from tt_policy_nodes.nodes.planner.parameters import InputSettings, ModelSettings, PlanSettings, ResamplingSettings
+from tt_policy_nodes.nodes.planner.parameters import (
+    InputSettings,
+    ModelSettings,
+    PlanSettings,
+    ResamplingSettings,
+    SnapSettings,
+)
 from tt_policy_nodes.nodes.planner.readers import Tracked, read_lamps
 from tt_policy_nodes.planner import DiffusionPlanner, Guidance, Plan
 from tt_policy_nodes.planner.checkpoint.config import read_config
@@ -40,6 +46,7 @@ from tt_policy_nodes.planner.scene.builder import (
     solver_start,
 )
 from tt_policy_nodes.planner.scene.road import RANGE, Road
+from tt_policy_nodes.planner.scene.snapping import PreviousPlan
 from tt_policy_nodes.planner.trajectory import TurnSignal, ego_trajectory
 
 _GAP = 1.0  # s beyond the period; after a longer wait between two ticks, the histories would mislead
@@ -57,7 +64,6 @@ class _Tick:
     road: Road
     route: Route
     unknown: list[int]  # the route's lanelets that the map lacks
-    tracked: Tracked | None
 
 
 @dataclass(eq=False)
@@ -92,9 +98,10 @@ class PlannerNode:
         self._guidance = GuidanceSwitches(host)
         self._period = 1 / PlanSettings(parameters).planning_frequency_hz
         self._backlog = TickBacklog[_Tick](round(self._period * SECOND))
+        self._unknown_switches = parameters.ignored_switches  # perhaps features of a later Autoware
         self._job: _PendingPlan | None = None
         self._recorded: tuple[int, int] | None = None  # the clock and the odometry's stamp at the last recorded tick
-        self._previous_paths: np.ndarray | None = None
+        self._previous: PreviousPlan | None = None
         self._turn_signals: list[TurnSignal] = []
         self._status = status.TickReporter(host, device.backend, self._backlog)
 
@@ -122,7 +129,7 @@ class PlannerNode:
         try:
             road, ego, route, tracked = self._read_inputs()
             self._record(ego, tracked)
-            tick = _Tick(road, route, _unknown_lanelets(road, route), tracked)
+            tick = _Tick(road, route, _unknown_lanelets(road, route))
             if self._job is None:
                 self._plan(tick, began)
             else:
@@ -160,7 +167,18 @@ class PlannerNode:
                 self._cancel_job()
                 self._clear_histories()
         self._recorded = now, ego.stamp
-        self._scenes.record(ego, tracked.objects if tracked else None)
+        self._scenes.record(self._snapped(ego), tracked.objects if tracked else None)
+
+    def _snapped(self, ego: Ego) -> Ego:
+        limits, shift = SnapSettings(self._host.parameters), self._scenes.shift
+        if not (limits.enable and self._previous):
+            return ego
+        frame, segments = ego.pose.moved_forward(shift), limits.max_search_segment_count
+        snap = self._previous.snap(frame, segments, limits.max_position_error_m, limits.max_yaw_error_deg)
+        if snap is None:
+            return ego
+        self._outputs.publish_snap(snap, ego.stamp)
+        return replace(ego, pose=snap.pose.moved_forward(-shift))
 
     def _plan(self, tick: _Tick, began: float) -> None:
         settings, planner, config = PlanSettings(self._host.parameters), self._planner, self._planner.config
@@ -168,9 +186,10 @@ class PlannerNode:
         lamps = {key: read_lamps(group) for key, group in lights.items()}
         scene = self._scenes.build(config, tick.road, tick.route, lamps)
         temperatures = settings.temperature[: self._model.batch_size]
-        start = solver_start(scene, config, temperatures, self._noise, self._previous_paths, settings.delay_step)
+        previous = self._previous.paths if self._previous else None
+        start = solver_start(scene, config, temperatures, self._noise, previous, settings.delay_step)
         guidance = self._guidance.at_speed(scene.ego.speed)
-        neighbors = [tick.tracked.messages[key] for key in scene.neighbors] if tick.tracked else []
+        neighbors = scene.selection.observations if scene.selection else []
         warnings = self._input_warnings(scene, tick.unknown)
         job = self._job = _PendingPlan(scene, neighbors, guidance, warnings, self._host.now(), began)
         job.times["preprocess"] = _milliseconds_since(began)
@@ -184,9 +203,16 @@ class PlannerNode:
         self._host.infer(work, partial(self._finish, job))
         self._outputs.publish_next_light(scene.next_light, lights)
         self._markers.publish_scene(scene)
+        if scene.unknown_lights:
+            text = (
+                f"The route has the traffic light {_listed(scene.unknown_lights)}, and no fresh signal for it has come"
+            )
+            self._host.log.warning(f"{text} on {self._inputs.lights_topic}.", every=5.0, key="lights")
 
     def _input_warnings(self, scene: SceneSnapshot, unknown: Sequence[int]) -> list[str]:
         warnings = self._inputs.in_other_frames()
+        if self._unknown_switches:
+            warnings.append(f"Unknown to this node, and so off although set: {', '.join(self._unknown_switches)}.")
         if self._maps.problem:
             warnings.append(self._maps.problem)
         if unknown:
@@ -201,7 +227,7 @@ class PlannerNode:
         if isinstance(error := future.exception(), ServerLostError):
             self._status.report(Level.ERROR, status.NO_SERVER, str(error))
             self._lease.release()
-            self._previous_paths = None
+            self._previous = None
         elif not job.is_cancelled:
             self._take_lease()
             self._publish(job, future)
@@ -258,7 +284,7 @@ class PlannerNode:
         stop_below = settings.stopping_threshold if ego.velocity[0] > np.finfo(float).eps else None
         paths = np.array([plan.prediction[0] for plan in plans])
         trajectories = [ego_trajectory(path, scene.frame, window, stop_below, scene.shift) for path in paths]
-        self._previous_paths = scene.frame.map_poses(paths)
+        self._previous = PreviousPlan(scene.frame, scene.frame.map_poses(paths))
 
         self._turn_signals += [TurnSignal() for _ in plans[len(self._turn_signals) :]]
         keep_offset, hold = settings.turn_indicator_keep_offset, settings.turn_indicator_hold_duration
@@ -271,7 +297,7 @@ class PlannerNode:
     def _clear_histories(self) -> None:
         self._scenes.clear()
         self._backlog.drop()
-        self._recorded, self._previous_paths, self._turn_signals = None, None, []
+        self._recorded, self._previous, self._turn_signals = None, None, []
 
     def _cancel_job(self) -> None:
         if self._job:
@@ -290,20 +316,25 @@ class PlannerNode:
         if names_model and (model := choose_model(parameters)) != self._model:
             self._lease.release()
             self._planner, self._model = self._loaded(model, replaces=self._planner), model
-            self._previous_paths = None
+            self._previous = None
             self._cancel_job()
         self._backlog.drop()
         self._maps.use(road)
         self._configure(parameters)
         self._inputs.filter_again()
+        self._guidance.follow(parameters)
         if "shift_x" in changed:
-            self._previous_paths = None
+            self._previous = None
+            self._cancel_job()  # its plan is for the other frame
         self._log_unused([parameter.name for parameter in declared.UNUSED if parameter.name in changed])
 
     def _check(self, parameters: Parameters) -> None:
         size, count = ModelSettings(parameters).batch_size, len(PlanSettings(parameters).temperature)
         if count < size:
             raise ConfigError(f"batch_size is {size}, but temperature has {count}. Give one for each entry.")
+        for switch in declared.UNSUPPORTED:
+            if parameters[switch.name]:
+                raise ConfigError(f"This node does not implement {switch.name}. {switch.description}")
         self._guidance.check(parameters)
 
     def _loaded(self, model: ModelChoice, replaces: DiffusionPlanner | None) -> DiffusionPlanner:
@@ -329,7 +360,7 @@ class PlannerNode:
 
     def _log_unused(self, names: Sequence[str]) -> None:
         if names:
-            self._host.log.info(f"These parameters only concern TensorRT and are unused: {', '.join(names)}.")
+            self._host.log.info(f"These parameters are unused here: {', '.join(names)}.")
 
 
 def _unknown_lanelets(road: Road, route: Route) -> list[int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -19,6 +20,7 @@ from tt_policy_nodes.nodes.planner.parameters import FactorSettings
 from tt_policy_nodes.planner import Plan
 from tt_policy_nodes.planner.scene.builder import SceneSnapshot
 from tt_policy_nodes.planner.scene.neighbors import STEP
+from tt_policy_nodes.planner.scene.snapping import Snap
 from tt_policy_nodes.planner.trajectory import Trajectory
 
 _MODULE = "diffusion_planner"
@@ -61,6 +63,8 @@ class Outputs:
         self._inference_time = host.publisher("~/debug/inference_time_ms", "std_msgs/msg/Float64", Qos())
         self._total_time = host.publisher("~/debug/processing_time_ms", autoware.FLOAT64_STAMPED, Qos())
         self._times = host.publisher("~/debug/processing_time_detail_ms", autoware.PROCESSING_TIME_TREE, Qos())
+        self._snapped = host.publisher("~/debug/snapped_pose", "geometry_msgs/msg/PoseStamped", Qos())
+        self._snap_time = host.publisher("~/debug/snap_interpolation_time", autoware.FLOAT64_STAMPED, Qos())
 
     def publish_plan(self, result: PlanResult) -> None:
         time = result.scene.ego.stamp
@@ -95,6 +99,12 @@ class Outputs:
         else:
             unknown = make(self._light.type, traffic_light_group_id=group_id, elements=[{}])
             self._light.publish(fresh.get(group_id, unknown))
+
+    def publish_snap(self, snap: Snap, time: int) -> None:
+        """At a height of 0, as in Autoware."""
+        pose = _pose([*snap.pose.position[:2].tolist(), 0.0, *snap.pose.quaternion.tolist()])
+        self._snapped.publish(make(self._snapped.type, header=header(time, MAP_FRAME), pose=pose))
+        self._snap_time.publish(make(self._snap_time.type, stamp=stamp(time), data=snap.seconds))
 
     def publish_times(self, parts: Mapping[str, float], total: float) -> None:
         """In milliseconds."""
@@ -134,16 +144,20 @@ class Outputs:
 
 
 def _trajectory_points(trajectory: Trajectory) -> list[Message]:
-    pose, position, turn = (message_class(f"geometry_msgs/msg/{name}") for name in ("Pose", "Point", "Quaternion"))
     rows = zip(trajectory.poses.tolist(), trajectory.speeds.tolist(), trajectory.accelerations.tolist(), strict=True)
     return [
-        _point_at(number)(
-            pose=pose(position(*row[:3]), turn(*row[3:])),
-            longitudinal_velocity_mps=speed,
-            acceleration_mps2=acceleration,
-        )
+        _point_at(number)(pose=_pose(row), longitudinal_velocity_mps=speed, acceleration_mps2=acceleration)
         for number, (row, speed, acceleration) in enumerate(rows, start=1)
     ]
+
+
+@cache
+def _geometry(name: str) -> Callable[..., Message]:
+    return message_class(f"geometry_msgs/msg/{name}")
+
+
+def _pose(row: Sequence[float]) -> Message:
+    return _geometry("Pose")(_geometry("Point")(*row[:3]), _geometry("Quaternion")(*row[3:]))
 
 
 @cache
@@ -154,6 +168,11 @@ def _point_at(step: int) -> Callable[..., Message]:
 
 def _predicted_objects(head: Message, result: PlanResult) -> bytes:
     encoder, step = ArrayEncoder(), duration(STEP)
+    selection = result.scene.selection
+    if selection is None or selection.resampled is None:
+        states = [(it.kinematics.pose_with_covariance, it.kinematics.twist_with_covariance) for it in result.neighbors]
+    else:
+        states = [_moved(it, *row) for it, row in zip(result.neighbors, selection.resampled.tolist(), strict=True)]
     objects = [
         {
             "object_id": tracked.object_id,
@@ -161,12 +180,21 @@ def _predicted_objects(head: Message, result: PlanResult) -> bytes:
             "classification": tracked.classification,
             "shape": tracked.shape,
             "kinematics": {
-                "initial_pose_with_covariance": tracked.kinematics.pose_with_covariance,
-                "initial_twist_with_covariance": tracked.kinematics.twist_with_covariance,
+                "initial_pose_with_covariance": pose,
+                "initial_twist_with_covariance": twist,
                 "initial_acceleration_with_covariance": tracked.kinematics.acceleration_with_covariance,
                 "predicted_paths": [{"path": encoder.poses(path), "time_step": step, "confidence": 1.0}],
             },
         }
-        for tracked, path in zip(result.neighbors, result.neighbor_paths, strict=True)
+        for tracked, (pose, twist), path in zip(result.neighbors, states, result.neighbor_paths, strict=True)
     ]
     return encoder.encode(make(autoware.PREDICTED_OBJECTS, header=head, objects=objects))
+
+
+def _moved(tracked: Message, x: float, y: float, yaw: float, speed: float) -> tuple[Message, Message]:
+    """An object's pose and twist at the plan's stamp, with its observation's height, turn rate and covariances."""
+    pose, twist = tracked.kinematics.pose_with_covariance, tracked.kinematics.twist_with_covariance
+    half = math.remainder(yaw, math.tau) / 2
+    place = _pose([x, y, pose.pose.position.z, 0.0, 0.0, math.sin(half), math.cos(half)])
+    motion = _geometry("Twist")(_geometry("Vector3")(speed, 0.0, 0.0), twist.twist.angular)
+    return type(pose)(place, pose.covariance), type(twist)(motion, twist.covariance)

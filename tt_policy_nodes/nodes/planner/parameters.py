@@ -1,6 +1,7 @@
 """The planner node's own parameters. After a change, run scripts/write_parameters.py.
 
-Autoware's keep their names, and the defaults of its 0.52 code rather than of its YAML.
+Autoware's keep their names, and the defaults of its 0.52 code rather than of its YAML. Every name in its files
+from 0.51 to 0.53 is here: implemented, in UNUSED with the reason, or in UNSUPPORTED.
 """
 
 from dataclasses import fields
@@ -14,6 +15,7 @@ ARGS_FILE = "model.args"
 SINGLE_GRAPH = "model.single_step_model.onnx_model"
 SPLIT_GRAPHS = tuple(f"model.multi_step_model.{part}_onnx_model" for part in ("encoder", "decoder", "turn_indicator"))
 STEPS = "model.multi_step_model.dpm_solver_steps"
+NAMES_IN_051 = {ARGS_FILE: "args_path", SINGLE_GRAPH: "onnx_model_path"}
 
 _FILES = {
     ARGS_FILE: "the JSON file",
@@ -52,7 +54,12 @@ class InputSettings(Settings, changeable=True):
     objects_timeout_seconds = setting(1.0, "No plan is made from older tracked objects. 0 sets no limit.", 0, 1e6)
     traffic_light_group_msg_timeout_seconds = setting(0.2, "An older traffic light counts as unknown.", low=0)
     ignore_neighbors = setting(False, "Neither wait for tracked objects nor use them.")
-    ignore_unknown_neighbors = setting(False, "Leave out objects whose most probable label is UNKNOWN.")
+    ignore_unknown_neighbors = setting(
+        False,
+        "If set at all, objects are filtered as in Autoware 0.52, and true leaves out UNKNOWN ones. "
+        "Otherwise only road users that are no polygons are used.",
+    )
+    remap_unsupported_objects_to_pedestrian = setting(False, "Take UNKNOWN and HAZARD objects for pedestrians.")
     use_time_interpolation = setting(False, "Take the ego's history by its stamps, not by ticks.")
     shift_x = setting(False, "Plan for the middle of the vehicle, and shift the result back to base_link.")
     line_string_max_step_m = setting(5.0, "The longest step between the points of a stop line or road border.", 0.01)
@@ -63,7 +70,17 @@ class ResamplingSettings(Settings, prefix="object_motion_resampling.", changeabl
     max_extrapolation_time = setting(0.5, "Seconds that a track is extended by.", 0, 10)
 
 
+class SnapSettings(Settings, prefix="ego_snap_to_prev_trajectory.", changeable=True):
+    enable = setting(False, "Plan from the nearest pose on the previous plan, not from the measured one.")
+    max_position_error_m = setting(0.3, "A vehicle farther from that pose is not snapped.", low=0)
+    max_yaw_error_deg = setting(5.0, "Nor is one whose heading differs by more.", low=0)
+    max_search_segment_count = setting(5, "How many of the previous plan's first segments are searched.", low=1)
+
+
 class GuidanceSettings(Settings, prefix="guidance.", changeable=True):
+    start = setting(False, "Start guidance is on until its service says otherwise.", name="start_guidance.enable")
+    stop = setting(False, "Likewise for stop guidance.", name="stop_guidance.enable")
+    centerline = setting(False, "Likewise for centre-line guidance.", name="centerline_guidance.enable")
     distance = setting(10.0, "Start guidance stretches to this length.", name="start_guidance.reference_distance_m")
     max_scale = setting(30.0, "Start guidance stretches by at most this factor.", name="start_guidance.max_scale")
     deceleration = setting(1.0, "Stop guidance's deceleration.", low=0, name="stop_guidance.stop_acceleration_mps2")
@@ -88,16 +105,36 @@ MODEL = (
     *ModelSettings.PARAMETERS,
     *(Parameter(f"{name}_path", "", f"The path of {what}.", changeable=True) for name, what in _FILES.items()),
     *(Parameter(f"{name}_filename", "", f"The name of {what}.", changeable=True) for name, what in _FILES.items()),
+    *(
+        Parameter(old, "", f"Autoware 0.51's name for `{new}_path`.", changeable=True)
+        for new, old in NAMES_IN_051.items()
+    ),
 )
 VEHICLE = tuple(
     Parameter(size.name, size.default, "The vehicle's measure of this name, in metres.", low=0, high=100)
     for size in fields(Vehicle)
 )
 UNUSED = (
-    Parameter("model.backend", "tensorrt", "Unused; see `backend`.", changeable=True),
-    Parameter("model.precision", "fp32", "Unused; see `precision`.", changeable=True),
-    Parameter("model.use_cuda_graph", True, "Unused.", changeable=True),
-    Parameter("plugins_path", "", "Unused."),
+    Parameter("model.backend", "tensorrt", "No effect: `backend` chooses where the network runs.", changeable=True),
+    Parameter("model.precision", "fp32", "No effect: `precision` chooses the number formats.", changeable=True),
+    Parameter(
+        "model.use_cuda_graph", True, "No effect: a GPU always replays graphs, and a card traces.", changeable=True
+    ),
+    Parameter("plugins_path", "", "No effect: TensorRT is not used."),
+    Parameter("camp.fixed_weight_model_path", "", "No effect without `camp.enabled`."),
 )
-_GROUPS = (PlanSettings, InputSettings, ResamplingSettings, GuidanceSettings, FactorSettings, DebugSettings)
-PARAMETERS = (*MODEL, *(parameter for group in _GROUPS for parameter in group.PARAMETERS), *VEHICLE, *UNUSED)
+UNSUPPORTED = (
+    Parameter("camp.enabled", False, "Refused if true: candidates are not ranked, and the first is the trajectory."),
+    Parameter("use_mppi_optimizer", False, "Refused if true: plans are published as the network gives them."),
+)
+_GROUPS = (
+    PlanSettings,
+    InputSettings,
+    ResamplingSettings,
+    SnapSettings,
+    GuidanceSettings,
+    FactorSettings,
+    DebugSettings,
+)
+_IMPLEMENTED = (*MODEL, *(parameter for group in _GROUPS for parameter in group.PARAMETERS), *VEHICLE)
+PARAMETERS = (*_IMPLEMENTED, *UNUSED, *UNSUPPORTED)

@@ -10,8 +10,8 @@ import numpy as np
 
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import Message, nanoseconds
-from tt_policy_nodes.nodes.parameters import Parameters
-from tt_policy_nodes.nodes.planner.parameters import InputSettings, ResamplingSettings
+from tt_policy_nodes.nodes.planner import objects
+from tt_policy_nodes.nodes.planner.objects import ObjectFilter, label_of
 from tt_policy_nodes.planner.geometry import Pose, pose_fault
 from tt_policy_nodes.planner.scene.builder import Route
 from tt_policy_nodes.planner.scene.lights import Lamp
@@ -19,34 +19,14 @@ from tt_policy_nodes.planner.scene.neighbors import BICYCLE, PEDESTRIAN, VEHICLE
 
 _MOST_OBJECTS = 10_000
 _LARGEST = 1e6  # of a speed, an acceleration or a size; far more would overflow inside the network
-_UNKNOWN, _CAR, _BICYCLE, _PEDESTRIAN = 0, 1, 6, 7  # ObjectClassification's labels
-_KINDS = {_BICYCLE: BICYCLE, _PEDESTRIAN: PEDESTRIAN}
-_POLYGON = 2  # Shape's type
-
-
-@dataclass(frozen=True)
-class ObjectFilter:
-    drops_unknown: bool = False
-    road_users_only: bool = False  # as after Autoware 0.52: labels CAR to PEDESTRIAN, and no polygons
-
-    @classmethod
-    def of(cls, parameters: Parameters) -> ObjectFilter:
-        """After 0.52, Autoware has resampling and the narrower filter, and lacks `ignore_unknown_neighbors`."""
-        drops_unknown = InputSettings(parameters).ignore_unknown_neighbors
-        if parameters.is_given("ignore_unknown_neighbors"):
-            return cls(drops_unknown, drops_unknown and ResamplingSettings(parameters).enable)
-        return cls(drops_unknown, parameters.is_given("object_motion_resampling.enable"))
-
-    def keeps(self, label: int, shape: int) -> bool:
-        if self.road_users_only:
-            return _CAR <= label <= _PEDESTRIAN and shape != _POLYGON
-        return label != _UNKNOWN or not self.drops_unknown
+_KINDS = {objects.BICYCLE: BICYCLE, objects.PEDESTRIAN: PEDESTRIAN}
 
 
 @dataclass(frozen=True, eq=False)
 class Tracked:
     objects: Objects
     messages: dict[Hashable, Message]  # the TrackedObject for each of the ids
+    reshaped: int = 0  # objects that were remapped to pedestrians and given a box
 
 
 def read_odometry(message: Message) -> tuple[int, Pose, tuple[float, float, float]]:
@@ -76,9 +56,11 @@ def read_objects(message: Message, wanted: ObjectFilter) -> Tracked:
         raise InputError(f"It has {len(message.objects)} objects, and at most {_MOST_OBJECTS} are taken.")
     kept: dict[Hashable, Message] = {}
     seen: Counter[bytes] = Counter()
-    rows = []
-    for tracked in message.objects:
-        label = max(tracked.classification, key=lambda each: each.probability).label if tracked.classification else 0
+    rows, reshaped = [], 0
+    for original in message.objects:
+        tracked = wanted.remapped(original)
+        reshaped += tracked.shape is not original.shape
+        label = label_of(tracked)
         if wanted.keeps(label, tracked.shape.type):
             uuid = tracked.object_id.uuid.tobytes()
             seen[uuid] += 1
@@ -94,7 +76,8 @@ def read_objects(message: Message, wanted: ObjectFilter) -> Tracked:
             Pose.of(row[:7], f"The pose of {name}")
             _require_measures(row[7:], f"The twist or size of {name}")
     stamp = nanoseconds(message.header.stamp)
-    return Tracked(Objects(stamp, list(kept), table[:, :7], table[:, 7:10], table[:, 10:12], table[:, 12]), kept)
+    columns = table[:, :7], table[:, 7:10], table[:, 10:12], table[:, 12]
+    return Tracked(Objects(stamp, list(kept), *columns, list(kept.values())), kept, reshaped)
 
 
 def _pose(pose: Message) -> tuple[float, ...]:

@@ -39,6 +39,7 @@ class TickReporter:
         values = {
             **({"cause": cause} if cause else {}),
             **{f"valid_{name}_count": scene.count(tensor) for name, tensor in _COUNTED.items() if scene},
+            **({"unknown_route_light_count": len(scene.unknown_lights)} if scene else {}),
             "backend": self._backend,
             "skipped_ticks": self._backlog.skipped,
             **self.latency.summary("processing_time_ms"),

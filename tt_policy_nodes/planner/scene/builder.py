@@ -13,7 +13,7 @@ from tt_policy_nodes.errors import CheckpointError, InputError
 from tt_policy_nodes.planner.checkpoint.config import PlannerConfig
 from tt_policy_nodes.planner.geometry import Pose, forward_axes, slerp
 from tt_policy_nodes.planner.scene.lights import Lamp
-from tt_policy_nodes.planner.scene.neighbors import ROWS, STEP, Neighbors, Objects
+from tt_policy_nodes.planner.scene.neighbors import ROWS, STEP, Neighbors, Objects, Selection
 from tt_policy_nodes.planner.scene.road import Road
 
 _MOVING = 0.2  # m/s; below it the yaw rate says nothing about the steering
@@ -75,6 +75,8 @@ class SceneSnapshot:
     centre: float  # how far the middle of the body lies ahead of `frame`
     neighbors: list[Hashable]  # the id in each used slot
     next_light: int | None  # the group of the first lane ahead on the route that has one
+    selection: Selection | None = None  # more about `neighbors`
+    unknown_lights: Sequence[int] = ()  # the groups ahead on the route of which nothing is known
 
     def count(self, name: str) -> int:
         """The used slots of a tensor."""
@@ -91,6 +93,11 @@ class SceneBuilder:
         self.interpolate = False  # take the ego's history by its stamps instead of by ticks
         self._ego: deque[Ego] = deque(maxlen=ROWS)
 
+    @property
+    def shift(self) -> float:
+        """How far the frame of the tensors lies ahead of base_link."""
+        return self.vehicle.centre if self.shift_x else 0.0
+
     def clear(self) -> None:
         self._ego.clear()
         self.neighbors.clear()
@@ -102,16 +109,17 @@ class SceneBuilder:
             self.neighbors.clear()
         else:
             self.neighbors.update(objects)
+            self.neighbors.release_before(ego.stamp)
 
     def build(
         self, config: PlannerConfig, road: Road, route: Route, lights: Mapping[int, Sequence[Lamp]]
     ) -> SceneSnapshot:
         if not self._ego:
             raise InputError("A scene needs at least one recorded tick.")
-        ego, shift = self._ego[-1], self.vehicle.centre if self.shift_x else 0.0
+        ego, shift = self._ego[-1], self.shift
         frame = ego.pose.moved_forward(shift)
         ahead = road.route_ahead(route.lanelets, frame, config.route_num)
-        neighbors, ids = self.neighbors.tensor(frame, ego.stamp, config.agent_num)
+        neighbors = self.neighbors.select(frame, ego.stamp, config.agent_num)
         reports = [tick.turn_report for tick in self._ego]
         small = {
             "ego_agent_past": self._ego_history(frame, shift),
@@ -127,11 +135,12 @@ class SceneBuilder:
                 name: np.zeros(shapes[name], np.float32) for name in ("static_objects", "sampled_trajectories", "delay")
             },
             **road.tensors(frame, ahead, lights, config),
-            "neighbor_agents_past": neighbors,
+            "neighbor_agents_past": neighbors.tensor,
         }
-        groups = (road.lanelets[index].traffic_light for index in ahead)
-        next_light = next((group for group in groups if group is not None), None)
-        return SceneSnapshot(tensors, ego, frame, shift, self.vehicle.centre - shift, ids, next_light)
+        groups = [group for index in ahead if (group := road.lanelets[index].traffic_light) is not None]
+        unknown = [group for group in dict.fromkeys(groups) if group not in lights]
+        next_light, centre = next(iter(groups), None), self.vehicle.centre - shift
+        return SceneSnapshot(tensors, ego, frame, shift, centre, neighbors.ids, next_light, neighbors, unknown)
 
     def _ego_history(self, frame: Pose, shift: float) -> np.ndarray:
         positions = np.array([tick.pose.position for tick in self._ego])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ ROWS = 31
 STEP = 100_000_000  # ns between rows
 VEHICLE, PEDESTRIAN, BICYCLE = range(3)
 
+_KEPT = 40  # observations of a track; uneven stamps need more than ROWS to reach back to the first row
 _MEMORY = 30 * STEP  # how long an absent track is remembered, and how far back a stamp must go to mean a new run
 _EULER_STEP = 0.11  # s at most
 _FLIP = np.radians(135)  # a larger turn between two samples is the tracker swapping front and back
@@ -32,6 +34,7 @@ class Objects:
     twists: np.ndarray  # [N, 3]: vx, vy and the yaw rate, in the object's own frame
     sizes: np.ndarray  # [N, 2]: width, length
     kinds: np.ndarray  # [N]: VEHICLE, PEDESTRIAN or BICYCLE
+    observations: Sequence[Any] | None = None  # anything of the caller's for each, to get back in a `Selection`
 
     def samples(self) -> np.ndarray:
         forward = forward_axes(self.poses[:, 3:])
@@ -40,6 +43,16 @@ class Objects:
         return np.column_stack(
             [self.poses[:, :3], forward, self.sizes, self.kinds, np.hypot(vx, vy), vx, yaw_rate, yaw]
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The nearest tracks of the last message. All but the tensor have an item for each used slot."""
+
+    tensor: np.ndarray  # `neighbor_agents_past`
+    ids: list[Hashable]
+    observations: list[Any]  # the one behind the last row; the later of two that it lies between
+    resampled: np.ndarray | None  # [N, 4]: the last row's x, y, yaw and signed speed in the map
 
 
 class Neighbors:
@@ -52,8 +65,9 @@ class Neighbors:
     def clear(self) -> None:
         self._ids: list[Hashable] = []  # those of the last message in its order, then the remembered ones
         self._present = 0
-        self._samples = np.zeros((0, ROWS, _COLUMNS))  # oldest first; a young track repeats its first
-        self._stamps = np.zeros((0, ROWS), np.int64)
+        self._samples = np.zeros((0, _KEPT, _COLUMNS))  # oldest first; a young track repeats its first
+        self._stamps = np.zeros((0, _KEPT), np.int64)
+        self._observations = np.empty((0, _KEPT), object)
         self._newest: int | None = None
 
     def update(self, objects: Objects) -> None:
@@ -67,24 +81,36 @@ class Neighbors:
         rows = {track: row for row, track in enumerate(self._ids)}
         before = np.array([rows.pop(track, -1) for track in objects.ids], dtype=int)
         known = before >= 0
-        samples = np.repeat(objects.samples()[:, None], ROWS, axis=1)
-        stamps = np.full((len(before), ROWS), objects.stamp)
+        samples = np.repeat(objects.samples()[:, None], _KEPT, axis=1)
+        stamps = np.full((len(before), _KEPT), objects.stamp)
+        newest = np.fromiter(objects.observations or objects.ids, object, len(before))
+        observations = np.repeat(newest[:, None], _KEPT, axis=1)
         samples[known, :-1], stamps[known, :-1] = self._samples[before[known], 1:], self._stamps[before[known], 1:]
+        observations[known, :-1] = self._observations[before[known], 1:]
 
         kept = [row for row in rows.values() if resamples and objects.stamp - self._stamps[row, -1] <= _MEMORY]
         self._ids = [*objects.ids, *(self._ids[row] for row in kept)]
         self._samples = np.concatenate([samples, self._samples[kept]])
         self._stamps = np.concatenate([stamps, self._stamps[kept]])
+        self._observations = np.concatenate([observations, self._observations[kept]])
         self._present, self._newest = len(before), objects.stamp
+
+    def release_before(self, stamp: int) -> None:
+        """Let go of the observations that no selection from `stamp` on returns, which would burden the collector."""
+        self._observations[:, :-1][self._stamps[:, :-1] < stamp] = None
 
     def tensor(self, ego: Pose, stamp: int, slots: int) -> tuple[np.ndarray, list[Hashable]]:
         """`neighbor_agents_past` for the nearest tracks of the last message, and their ids."""
+        selection = self.select(ego, stamp, slots)
+        return selection.tensor, selection.ids
+
+    def select(self, ego: Pose, stamp: int, slots: int) -> Selection:
         samples, stamps = self._samples[: self._present], self._stamps[: self._present]
         ages = np.arange(ROWS - 1, -1, -1) * STEP
 
         def at(tracks: np.ndarray | slice, rows: slice) -> np.ndarray:
             if self.max_extrapolation is None:
-                return samples[tracks, rows]
+                return samples[tracks, -ROWS:][:, rows]
             return _resample(samples[tracks], stamps[tracks], stamp - ages[rows], self.max_extrapolation)
 
         present = ego.local_points(at(slice(None), slice(-1, None))[:, 0, _POSITION])
@@ -97,14 +123,20 @@ class Neighbors:
         used[..., 4:6] = history[..., _SPEED, None] * poses[..., 2:]
         used[..., 6:8] = history[..., _SIZE]
         used[..., 8:] = history[..., _KIND, None] == np.arange(3)
-        return tensor, [self._ids[row] for row in nearest.tolist()]
+
+        ids = [self._ids[row] for row in nearest.tolist()]
+        if self.max_extrapolation is None:
+            return Selection(tensor, ids, self._observations[nearest, -1].tolist(), None)
+        later = np.minimum((stamps[nearest] < stamp).sum(axis=1), _KEPT - 1)
+        resampled = history[:, -1, [0, 1, _YAW, _FORWARD_SPEED]]
+        return Selection(tensor, ids, self._observations[nearest, later].tolist(), resampled)
 
 
 def _resample(samples: np.ndarray, stamps: np.ndarray, times: np.ndarray, max_extrapolation: float) -> np.ndarray:
     """Each track's state [tracks, times, columns] at `times`."""
     tracks = np.arange(len(samples))[:, None]
     earlier = (stamps[:, None, :] < times[:, None]).sum(axis=-1)
-    low, high = np.maximum(earlier - 1, 0), np.minimum(earlier, ROWS - 1)
+    low, high = np.maximum(earlier - 1, 0), np.minimum(earlier, _KEPT - 1)
     first, states = samples[tracks, low], samples[tracks, high]
     elapsed, span = times - stamps[tracks, low], stamps[tracks, high] - stamps[tracks, low]
 
@@ -127,5 +159,5 @@ def _resample(samples: np.ndarray, stamps: np.ndarray, times: np.ndarray, max_ex
         yaw[moving] += states[moving, _YAW_RATE] * step
 
     states[..., _FORWARD] = np.stack([np.cos(yaw), np.sin(yaw), np.zeros_like(yaw)], axis=-1)
-    states[..., _SPEED] = np.abs(speed)
+    states[..., _SPEED], states[..., _FORWARD_SPEED], states[..., _YAW] = np.abs(speed), speed, yaw
     return states
