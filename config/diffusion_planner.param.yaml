@@ -27,6 +27,8 @@
     turn_indicator_keep_offset: -1.25
     # Seconds for which a turn decision is repeated. Allowed: 0 to 1000000.
     turn_indicator_hold_duration: 1.0
+    # As use_waypoints of Autoware's map loader: true replaces the centre lines that map_path has drawn.
+    map_use_waypoints: true
     # No plan is made from older odometry. 0 sets no limit. Allowed: 0 to 1000000.
     odometry_timeout_seconds: 0.5
     # No plan is made from older tracked objects. 0 sets no limit. Allowed: 0 to 1000000.

@@ -132,15 +132,15 @@ def validated(model: type[M], content: object, origin: object, error: type[Polic
         raise error(f"{origin}: {key} is {first['input']!r:.80}, which is not supported. {first['msg']}.") from None
 
 
-def read_at_most(path: Path, kind: str, kibibytes: int) -> bytes:
+def read_at_most(path: Path, kind: str, kibibytes: int, error: type[PolicyNodesError] = ConfigError) -> bytes:
     """A user's settings. `kind` is what the errors call the file."""
     try:
         with path.open("rb") as file:
             content = file.read((kibibytes << 10) + 1)
-    except OSError as error:
-        raise ConfigError(f"The {kind} {path} cannot be read: {error.strerror}.") from error
+    except OSError as cause:
+        raise error(f"The {kind} {path} cannot be read: {cause.strerror}.") from cause
     if len(content) > kibibytes << 10:
-        raise ConfigError(f"{path} is larger than a {kind} may be ({kibibytes} KiB).")
+        raise error(f"{path} is larger than a {kind} may be ({kibibytes} KiB).")
     return content
 
 

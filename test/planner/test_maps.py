@@ -20,6 +20,7 @@ from tt_policy_nodes.planner.scene.road import Road
 
 ARCHIVE = oracle("planner/map.bin").read_bytes()
 ROAD = straight_road(2)
+LOCAL = '<tag k="local_x" v="7"/><tag k="local_y" v="8"/>'
 
 
 @pytest.fixture(scope="module")
@@ -179,35 +180,97 @@ def test_mgrs_coordinates_are_lanelet2s_anywhere(lanelet2, read_text, place):
     np.testing.assert_allclose(line.points[0], [expected.x % 1e5, expected.y % 1e5, 0], rtol=0, atol=1e-3)
 
 
-def test_coordinates_that_would_be_misplaced_are_refused(tmp_path, read_text):
+def test_coordinates_that_would_be_misplaced_are_refused(read_text):
     with pytest.raises(InputError, match="more than one 100 km square"):
         read_text(nodes((35.9, 139.93, ""), (35.9, 139.8, "")))
-    with pytest.raises(InputError, match="Give them to all nodes"):
-        read_text(nodes((35.9, 139.93, ""), (35.9, 139.93, '<tag k="local_x" v="1"/><tag k="local_y" v="1"/>')))
+    with pytest.raises(InputError, match="those of other nodes are not their MGRS coordinates"):
+        read_text(nodes((35.9, 139.93, ""), (35.9, 139.93, LOCAL)))
 
-    (tmp_path / "map.osm").write_text(nodes((35.9, 139.93, "")))
-    (tmp_path / "map_projector_info.yaml").write_text("# projector_type: MGRS\nprojector_type: TransverseMercator\n")
-    with pytest.raises(InputError, match="TransverseMercator"):
-        read_osm(tmp_path / "map.osm")
+
+def placed(folder, info, *places):
+    (folder / "map.osm").write_text(nodes(*places).replace('<nd ref="0"/>', '<nd ref="0"/><nd ref="1"/>'))
+    if info is not None:
+        (folder / "map_projector_info.yaml").write_bytes(info if isinstance(info, bytes) else info.encode())
+    return read_osm(folder / "map.osm").lines[0].points
+
+
+def info_for(kind, latitude, longitude):
+    return f"projector_type: {kind}\nmap_origin: {{latitude: {latitude}, longitude: {longitude}, altitude: 50.0}}\n"
+
+
+@pytest.mark.parametrize("origin", [(35.9, 139.93), (-0.001, 11.999), (0, 0), (60.4, 5.3)])
+@pytest.mark.parametrize("kind", ["LocalCartesianUTM", "LocalCartesian"])
+def test_a_projection_is_lanelet2s_also_across_a_zones_border(lanelet2, tmp_path, caplog, kind, origin):
+    far, at_origin = (origin[0] + 0.02, origin[1] + 0.03), lanelet2.io.Origin(*origin)
+    projectors = {"LocalCartesianUTM": "UtmProjector", "LocalCartesian": "LocalCartesianProjector"}
+    expected = getattr(lanelet2.projection, projectors[kind])(at_origin).forward(lanelet2.core.GPSPoint(*far, 40))
+    points = placed(tmp_path, info_for(kind, *origin), (*origin, LOCAL), (*far, f'{LOCAL}<tag k="ele" v="40"/>'))
+    np.testing.assert_allclose(points, [[0, 0, 0], [expected.x, expected.y, expected.z]], rtol=0, atol=1e-3)
+    assert "write `projector_type: Local`" in caplog.text
+
+
+@pytest.mark.parametrize(("line", "scale"), [("", 0.9996), ("scale_factor: 0.9999", 0.9999)])
+def test_transverse_mercator_is_utm_where_the_origin_is_on_a_zones_meridian(lanelet2, tmp_path, line, scale):
+    utm = lanelet2.projection.UtmProjector(lanelet2.io.Origin(35.9, 141)).forward(lanelet2.core.GPSPoint(36, 141.2, 0))
+    points = placed(tmp_path, info_for("TransverseMercator", 35.9, 141) + line, (35.9, 141, LOCAL), (36, 141.2, ""))
+    expected = np.array([[0, 0, 0], [utm.x, utm.y, 0]]) * scale / 0.9996
+    np.testing.assert_allclose(points, expected, rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("info", "place", "is_local"),
     [
-        (b"{vertical_datum: WGS84, projector_type: Local}", "needs the Local projection"),
-        (b'"projector_type" : Local', "needs the Local projection"),
-        ("projector_type: Local".encode("utf-16"), "needs the Local projection"),
-        (b"projector_type: MGRS\nprojector_type: Local", 'line 2: found duplicate key "projector_type"'),
-        (b"projector_type:Local", "must hold keys and values"),
+        (None, ("", ""), True),
+        (None, (0, 0), True),
+        (None, (35.9, 139.93), True),
+        (b"\xef\xbb\xbfprojector_type: 'MGRS' # Local\r\nmgrs_grid: 54SVE\r\n", (35.9, 139.93), False),
+        ("{vertical_datum: WGS84, projector_type: Local}", (35.9, 139.93), True),
+        ("projector_type: Local".encode("utf-16"), ("north", ""), True),
     ],
 )
-def test_another_projection_is_noticed_in_any_form_of_yaml(tmp_path, text, message):
-    (tmp_path / "map.osm").write_text(nodes((35.9, 139.93, "")))
-    (tmp_path / "map_projector_info.yaml").write_bytes(b"\xef\xbb\xbfprojector_type: 'MGRS' # Local\r\n")
-    assert read_osm(tmp_path / "map.osm").lines
-    (tmp_path / "map_projector_info.yaml").write_bytes(text)
+def test_the_projector_file_decides_whether_local_coordinates_count(tmp_path, caplog, info, place, is_local):
+    assert (placed(tmp_path, info, (*place, LOCAL), (*place, LOCAL))[0].tolist() == [7, 8, 0]) == is_local
+    assert ("Autoware would take MGRS" in caplog.text) == (info is None and bool(place[0]))
+
+
+@pytest.mark.parametrize(
+    ("info", "place", "message"),
+    [
+        ("projector_type: MGRS\nprojector_type: Local", (35, 139, ""), 'line 2: found duplicate key "projector_type"'),
+        ("projector_type:Local", (35, 139, ""), "must hold keys and values"),
+        ("vertical_datum: WGS84", (35, 139, ""), "lacks projector_type"),
+        ("projector_type: Mercator", (35, 139, ""), "projector_type is 'Mercator'.*'TransverseMercator'"),
+        ("projector_type: Local", (35, 139, ""), "node 0 has no local_x"),
+        ("projector_type: LocalCartesian", (35, 139, ""), "lacks map_origin"),
+        (info_for("LocalCartesian", 139, 35), (35, 139, ""), "map_origin.latitude is 139"),
+        (info_for("LocalCartesianUTM", 35, 139), ("", "", LOCAL), "no lat and lon, which LocalCartesianUTM needs"),
+        (info_for("LocalCartesianUTM", 35, 139), (139, 35, ""), "node 0 has a lat or lon out of range"),
+        (info_for("TransverseMercator", 35, 139) + "scale_factor: 0", (35, 139, ""), "scale_factor is 0"),
+    ],
+)
+def test_a_projection_that_cannot_be_followed_is_refused(tmp_path, info, place, message):
     with pytest.raises(InputError, match=message):
-        read_osm(tmp_path / "map.osm")
+        placed(tmp_path, info, place, place)
+
+
+@pytest.mark.parametrize("info_folder", ["", "cells"])
+def test_a_folders_files_are_merged(tmp_path, read_text, info_folder):
+    cells = tmp_path / "cells"
+    cells.mkdir()
+    with pytest.raises(InputError, match=r"no \.osm file"):
+        read_osm(cells)
+    whole = straight_road(3)
+    for name, other in (("a.osm", 3), ("b.OSM", 1)):
+        cell = re.sub(f'<relation id="{other}">.*', "", whole)
+        (cells / name).write_text(cell.replace('lat="" lon=""', 'lat="35.9" lon="139.93"'))
+    (tmp_path / info_folder / "map_projector_info.yaml").write_text("projector_type: Local")
+    (structure, points), expected = outline(read_osm(cells)), outline(read_text(whole))
+    assert structure == expected[0]
+    np.testing.assert_array_equal(points, expected[1])
+
+    (cells / "c.osm").write_text(whole[:500])
+    with pytest.raises(InputError, match=r"c\.osm is cut off"):
+        read_osm(cells)
 
 
 def test_a_map_beyond_the_limit_is_refused_unread(tmp_path):

@@ -65,6 +65,8 @@ def test_a_stored_parameter_file_opens_whole(file, kind):
 def test_the_stored_output_bag_is_what_a_replay_gives(tmp_path):
     words = [STORED / "input.mcap.zstd", "--params-file", surface.stored_parameters(ROOT, tmp_path)]
     words += ["--expect", STORED / "output.mcap.zstd", "--json", tmp_path / "result.json"]
+    # That release wrongly kept a map's drawn centre lines, which moves these plans by 2 mm.
+    words += ["--ros-args", "-p", "diffusion_planner_node:map_use_waypoints:=false"]
     assert main(["replay", *map(str, words)]) == 0
     wanted, got = (json.loads((folder / "result.json").read_text())["bags"][0] for folder in (STORED, tmp_path))
     assert only_keys_of(wanted["messages"], got["messages"]) == wanted["messages"]

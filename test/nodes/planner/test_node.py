@@ -217,6 +217,18 @@ def test_unknown_lanelets_of_a_route_are_skipped_and_named(tmp_path):
         assert cause in drive.status.cause
 
 
+def test_a_drawn_centre_line_changes_no_tensor_unless_it_is_asked_for(tmp_path):
+    drawn = '<way id="500"><nd ref="100"/><nd ref="201"/></way><relation id="1"><member role="centerline" ref="500"/>'
+    (tmp_path / "drawn.osm").write_text(aw.straight_road().replace('<relation id="1">', drawn))
+    drive = Drive(tmp_path)
+    for change in ({}, {"map_path": str(tmp_path / "drawn.osm")}, {"map_use_waypoints": False}):
+        assert drive.set(change)[0]
+        drive.tick()
+    plain, replaced, kept = drive.planner.scenes
+    assert all((plain[name] == replaced[name]).all() for name in ("lanes", "route_lanes", "line_strings"))
+    assert kept["route_lanes"][0, [0, -1], 1].tolist() == [2, -2]
+
+
 def test_a_route_out_of_range_is_pointed_out(tmp_path):
     drive = Drive(tmp_path)
     drive.tick(route=aw.route([6], at(300, 0)))

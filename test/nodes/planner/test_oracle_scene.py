@@ -13,7 +13,9 @@ from support.paths import oracle
 def test_the_map_case_gives_upstreams_tensors(tmp_path, source):
     case = json.loads(oracle("planner/map_scene.json").read_text())
     path = str(oracle("planner/map.osm")) if source == "file" else None
-    drive = aw.Drive(tmp_path, {"map_path": path, "wheel_base": case["wheel_base"], "ignore_unknown_neighbors": True})
+    # The converter reads the file without Autoware's map loader, and so keeps its drawn centre lines.
+    given = {"map_path": path, "map_use_waypoints": False, "ignore_unknown_neighbors": True}
+    drive = aw.Drive(tmp_path, {**given, "wheel_base": case["wheel_base"]})
     if source == "message":
         drive.send("vector_map", aw.map_message(oracle("planner/map.bin").read_bytes()))
     drive.send("route", aw.route(case["route"], case["goal_pose"]))

@@ -33,11 +33,11 @@ class Maps:
     def prepared(self, parameters: Parameters, changed: set[str]) -> Road | None:
         """The road for new parameters. Nothing changes until it is passed to `use`."""
         settings = InputSettings(parameters)
-        if "map_path" not in changed:
+        if not changed & {"map_path", "map_use_waypoints"}:
             return _with_step(self.road, settings.line_string_max_step_m) if self.road else None
         if settings.map_path:
             with within_memory(f"The map {settings.map_path}"):
-                return Road(read_osm(settings.map_path), settings.line_string_max_step_m)
+                return Road(read_osm(settings.map_path, settings.map_use_waypoints), settings.line_string_max_step_m)
         return _read_message(self._message, settings.line_string_max_step_m) if self._message else None
 
     def use(self, road: Road | None) -> None:

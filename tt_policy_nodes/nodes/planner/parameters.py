@@ -49,7 +49,10 @@ class PlanSettings(Settings, changeable=True):
 
 
 class InputSettings(Settings, changeable=True):
-    map_path = setting("", "A Lanelet2 .osm file to use in place of the map topic.")
+    map_path = setting("", "A Lanelet2 .osm file, or a folder of them, to use in place of the map topic.")
+    map_use_waypoints = setting(
+        True, "As use_waypoints of Autoware's map loader: true replaces the centre lines that map_path has drawn."
+    )
     odometry_timeout_seconds = setting(0.5, "No plan is made from older odometry. 0 sets no limit.", 0, 1e6)
     objects_timeout_seconds = setting(1.0, "No plan is made from older tracked objects. 0 sets no limit.", 0, 1e6)
     traffic_light_group_msg_timeout_seconds = setting(0.2, "An older traffic light counts as unknown.", low=0)

@@ -3,27 +3,59 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 from xml.parsers import expat
 
 import numpy as np
 
 from tt_policy_nodes.errors import InputError
-from tt_policy_nodes.files import parse_yaml, refuse_lfs_pointer
+from tt_policy_nodes.files import refuse_lfs_pointer
 from tt_policy_nodes.planner.maps.lanelets import LARGEST_MAP, Lanelet, LaneletMap, Line, within_memory
 from tt_policy_nodes.planner.maps.osm_document import Document, LaneletRelation
+from tt_policy_nodes.planner.maps.projection import INFO_FILE, ProjectorInfo, place, read_projector_info
 
-_AGREEMENT = 0.1  # m, between a node's local coordinates and its projected ones
-_MGRS_SQUARE = 100_000.0  # m; MGRS is the default projection of Autoware's map loader
+Element = TypeVar("Element", Lanelet, Line)
 
 
-def read_osm(path: str | os.PathLike[str]) -> LaneletMap:
-    """Positions are the nodes' `local_x` and `local_y`, or else their latitude and longitude in MGRS."""
+def read_osm(path: str | os.PathLike[str], use_waypoints: bool = True) -> LaneletMap:
+    """A file, or the files of a folder merged. With `use_waypoints`, as in Autoware, drawn centre lines are dropped."""
     path = Path(path).expanduser()
-    refuse_lfs_pointer(path, InputError)
+    with _naming(path):
+        if not (files := map_files(path)):
+            raise InputError("the folder has no .osm file")
+        if sum(file.stat().st_size for file in files) > LARGEST_MAP:
+            raise InputError(f"it is larger than {LARGEST_MAP >> 20} MiB. Cut out the area that you need")
+        info = read_projector_info(projector_file(path))
+    parts = []
+    for file in files:
+        refuse_lfs_pointer(file, InputError)
+        with _naming(file):
+            parts.append(_read(file, info, use_waypoints))
+    return LaneletMap(
+        _merged(part.lanelets for part in parts),
+        _merged(part.lines for part in parts),
+        _merged(part.polygons for part in parts),
+    )
+
+
+def map_files(path: Path) -> list[Path]:
+    return sorted(path.glob("[!.]*.[oO][sS][mM]")) if path.is_dir() else [path]
+
+
+def projector_file(path: Path) -> Path:
+    """Autoware keeps it beside a folder of map cells, as it does beside a file."""
+    return path / INFO_FILE if (path / INFO_FILE).is_file() else Path(os.path.normpath(path / os.pardir), INFO_FILE)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
     with within_memory(f"The map {path}"):
         try:
-            return _read(path)
+            yield
         except OSError as error:
             raise InputError(f"The map {path} cannot be read: {error.strerror}.") from None
         except expat.ExpatError as error:
@@ -34,72 +66,23 @@ def read_osm(path: str | os.PathLike[str]) -> LaneletMap:
             raise InputError(f"The map {path} cannot be used: {str(error).rstrip('.')}.") from None
 
 
-def _read(path: Path) -> LaneletMap:
-    if path.stat().st_size > LARGEST_MAP:
-        raise InputError(f"it is larger than {LARGEST_MAP >> 20} MiB. Cut out the area that you need")
+def _merged(layers: Iterable[list[Element]]) -> list[Element]:
+    """Neighbouring cells both hold what crosses their border. The first counts."""
+    by_id: dict[int, Element] = {}
+    for element in chain.from_iterable(layers):
+        by_id.setdefault(element.id, element)
+    return list(by_id.values())
+
+
+def _read(path: Path, info: ProjectorInfo | None, use_waypoints: bool) -> LaneletMap:
     document = Document(path)
-    lines, polygons = _lines(document, _positions(document, path.with_name("map_projector_info.yaml")))
-    lanelets = [_lanelet(*relation, document, lines) for relation in document.lanelets.items()]
-    return LaneletMap(lanelets, list(lines.values()), polygons)
-
-
-def _positions(document: Document, projector_info: Path) -> np.ndarray:
-    points, ids = np.frombuffer(document.local).reshape(-1, 3), document.node_ids
-    points[np.isnan(points[:, 2]), 2] = 0
-    lacking = np.isnan(points).any(axis=1)
-    if not lacking.any():
-        return points
-    require_mgrs(projector_info)
-    if document.bad_angle:
+    points = np.frombuffer(document.local).reshape(-1, 3)
+    if document.bad_angle and (info.projector_type != "Local" if info else np.isnan(points[:, :2]).any()):
         raise document.bad_angle
-    angles = np.frombuffer(document.angles).reshape(-1, 2)
-    placed = (angles[:, 0] >= -80) & (angles[:, 0] <= 84) & (np.abs(angles[:, 1]) <= 180)
-    if (lacking & ~placed).any():
-        node_id = ids[int(np.argmax(lacking & ~placed))]
-        raise InputError(f"node {node_id} has neither local_x and local_y nor a lat and lon within MGRS")
-    angles[~placed] = angles[np.argmax(placed)]
-    projected, both = to_mgrs(angles), placed & ~lacking
-    if (np.abs(projected[both] - points[both, :2]) > _AGREEMENT).any():
-        raise InputError(
-            f"node {ids[int(np.argmax(lacking))]} has no local_x and local_y, and those of other nodes "
-            "are not their MGRS coordinates. Give them to all nodes"
-        )
-    np.copyto(points[:, :2], projected, where=lacking[:, None])
-    return points
-
-
-def require_mgrs(projector_info: Path) -> None:
-    if not projector_info.is_file():
-        return
-    content = parse_yaml(projector_info.read_bytes(), projector_info.name, InputError) or {}
-    if not isinstance(content, dict):
-        raise InputError(f"{projector_info.name} must hold keys and values, such as `projector_type: MGRS`")
-    if (named := content.get("projector_type", "MGRS")) != "MGRS":
-        raise InputError(
-            f"it needs the {named} projection, as {projector_info.name} says, and a file is only read in local "
-            "coordinates or MGRS. Take the map from Autoware's map loader instead"
-        )
-
-
-def to_mgrs(angles: np.ndarray) -> np.ndarray:
-    """Metres east and north within the 100 km square, from latitudes and longitudes [N, 2]."""
-    from pyproj import Proj  # slow to import, and most maps have local coordinates
-
-    latitude, longitude = angles[0]
-    utm = Proj(proj="utm", zone=_utm_zone(latitude, longitude), south=bool(latitude < 0), ellps="WGS84")
-    metres = np.column_stack(utm(angles[:, 1], angles[:, 0]))
-    ends = np.array([metres.min(axis=0), metres.max(axis=0)])
-    if not np.isfinite(ends).all() or np.ptp(ends // _MGRS_SQUARE, axis=0).any():
-        raise InputError("its nodes lie in more than one 100 km square of MGRS. Give them local_x and local_y")
-    return np.remainder(metres, _MGRS_SQUARE, out=metres)
-
-
-def _utm_zone(latitude: float, longitude: float) -> int:
-    if 56 <= latitude < 64 and 3 <= longitude < 6:  # the west of Norway
-        return 32
-    if latitude >= 72 and 0 <= longitude < 42:  # Svalbard
-        return 31 + 2 * int((longitude + 3) // 12)
-    return int((longitude + 180) // 6) % 60 + 1
+    place(document.node_ids, points, np.frombuffer(document.angles).reshape(-1, 2), info)
+    lines, polygons = _lines(document, points)
+    lanelets = [_lanelet(*relation, document, lines, use_waypoints) for relation in document.lanelets.items()]
+    return LaneletMap(lanelets, list(lines.values()), polygons)
 
 
 def _lines(document: Document, points: np.ndarray) -> tuple[dict[int, Line], list[Line]]:
@@ -120,7 +103,9 @@ def _lines(document: Document, points: np.ndarray) -> tuple[dict[int, Line], lis
     return lines, polygons
 
 
-def _lanelet(lanelet_id: int, relation: LaneletRelation, document: Document, lines: dict[int, Line]) -> Lanelet:
+def _lanelet(
+    lanelet_id: int, relation: LaneletRelation, document: Document, lines: dict[int, Line], use_waypoints: bool
+) -> Lanelet:
     def line(role: str) -> Line:
         ways = relation.members_as(role)
         if len(ways) != 1:
@@ -133,7 +118,7 @@ def _lanelet(lanelet_id: int, relation: LaneletRelation, document: Document, lin
     if missing := [rule for rule in rules if rule not in document.subtypes and rule not in document.lanelets]:
         raise InputError(f"lanelet {lanelet_id} refers to regulatory element {missing[0]}, which is not in the file")
     light = next((rule for rule in rules if document.subtypes.get(rule) == "traffic_light"), None)
-    centre = line("centerline") if relation.members_as("centerline") else None
+    centre = line("centerline") if relation.members_as("centerline") and not use_waypoints else None
     return Lanelet(lanelet_id, *_aligned(line("left"), line("right")), centre, relation.tags, light)
 
 
