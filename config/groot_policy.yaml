@@ -14,9 +14,11 @@
     autostart: false
     # Send no command. While enabled, limit hits and seams are still counted.
     dry_run: false
+    # The robot is a recording, which does not follow. That is then only reported.
+    open_loop: false
     # Carry on once the cause of a hold is gone. False disables the policy instead.
     auto_resume: true
-    # Refuse to enable on a state in other units or far from training. False warns.
+    # Refuse to enable on a state or action in other units or far from training. False warns.
     check_state_range: true
     # Top speed from rest, in rad/s. Poses travel at a quarter of it in m/s. Allowed: 0.01 to 10.
     ease_in_speed: 1.0
@@ -31,6 +33,8 @@
     rtc_ramp_rate: 6.0
     # The most seconds in which the offset at a seam fades. Allowed: 0.05 to 10.
     blend_time: 1.0
+    # The most seconds that a trajectory takes to reach its controller. Allowed: 0.001 to 1.
+    command_delay: 0.05
     # Streamed commands, and checks of input ages, a second. Allowed: 10 to 1000.
     command_rate: 100.0
     # Where the network runs. auto takes a Tenstorrent card (ttnn), then an NVIDIA GPU (cuda), then the CPU (torch).

@@ -1,11 +1,16 @@
-"""The policy node and the planner node, which start a device server. The other launch files include this one."""
+"""The policy node and the planner node, which start a device server. The other launch files include this one.
+
+Beside ARGUMENTS, every parameter of the nodes is an argument.
+"""
 
 import json
 import os
 import re
+import runpy
 import shlex
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 from ament_index_python.packages import get_package_share_directory
 from launch import LaunchDescription
@@ -15,17 +20,8 @@ from launch_ros.actions import Node
 from launch_ros.utilities import make_namespace_absolute, prefix_namespace
 
 EXECUTABLES = {"policy": "groot_policy", "planner": "diffusion_planner_node", "both": "both_nodes"}
-SWITCHES = ("autostart", "dry_run", "use_sim_time")
-# The arguments that, if they are given, set a parameter of that node.
-OVERRIDES = {
-    "policy": {name: name for name in ("backend", "checkpoint", "robot", "instruction", *SWITCHES)},
-    "planner": {
-        "backend": "backend",
-        "use_sim_time": "use_sim_time",
-        "planner_model": "model.base_model_directory",
-        "map_path": "map_path",
-    },
-}
+ALIASES = {"planner_model": "model.base_model_directory"}
+OF_REPLAY = ("bag", "loop", "rate")
 ARGUMENTS = {
     "python": ("python3", "The interpreter that has this package's dependencies, such as ~/venv/bin/python"),
     "namespace": ("", "Of both nodes"),
@@ -49,15 +45,33 @@ ARGUMENTS = {
 }
 
 
+# `launch` is ROS's package, and this folder is none, so the file beside this one cannot be imported.
+shared = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("arguments.py"))))
+
+
 def switch(name, text):
-    if text.lower() not in ("true", "false"):
-        raise ValueError(f"{name} must be true or false, not '{text}'")
-    return text.lower() == "true"
+    return shared.converted(name, text, "bool")
+
+
+def check_names(context):
+    known = ["nodes", *ARGUMENTS, *(name for types in shared.TYPES.values() for name in types)]
+    if launched := shared.launched_file():
+        shared.refuse_unknown(context.argv, [*known, *OF_REPLAY * (launched == "replay.launch.py")])
+    else:
+        shared.refuse_misspelt(context.launch_configurations, known)
+
+
+def parameters(kind, given):
+    """Every argument that is named after a parameter of the node sets it."""
+    types = shared.TYPES[kind]
+    named = {ALIASES.get(name, name): text for name, text in given.items() if text}
+    return {name: shared.converted(name, text, types[name]) for name, text in named.items() if name in types}
 
 
 def start_nodes(context):
+    check_names(context)
     given = context.launch_configurations
-    kinds = [kind for kind in OVERRIDES if given["nodes"] in (kind, "both")]
+    kinds = [kind for kind in shared.TYPES if given["nodes"] in (kind, "both")]
     namespace = make_namespace_absolute(prefix_namespace(given.get("ros_namespace"), given["namespace"] or None)) or "/"
     arguments, sections = [], {}
     for kind in kinds:
@@ -68,13 +82,9 @@ def start_nodes(context):
             arguments += ["-r", f"{name}:{rule}"]
         if given[f"{kind}_params"]:
             arguments += ["--params-file", str(Path(given[f"{kind}_params"]).expanduser())]
-        values = {
-            parameter: switch(argument, given[argument]) if argument in SWITCHES else given[argument]
-            for argument, parameter in OVERRIDES[kind].items()
-            if given[argument]
-        }
+        values = parameters(kind, given)
         if kind == "planner" and switch("rviz", given["rviz"]):
-            values["debug_params.publish_debug_map"] = True
+            values.setdefault("debug_params.publish_debug_map", True)
         if values:
             sections[f"{namespace.rstrip('/')}/{name}"] = {"ros__parameters": values}
 
@@ -99,23 +109,25 @@ def start_nodes(context):
         )
     )
     if switch("rviz", given["rviz"]):
-        actions += [
-            rviz(kind, f"{namespace.rstrip('/')}/{given[f'{kind}_name']}", given["use_sim_time"]) for kind in kinds
-        ]
+        actions += [rviz(kind, namespace.rstrip("/"), given[f"{kind}_name"], given["use_sim_time"]) for kind in kinds]
     return actions
 
 
-def rviz(kind, node, use_sim_time):
+def rviz(kind, namespace, name, use_sim_time):
     """RViz with our config, whose topics are moved to where the node really is."""
     config = Path(get_package_share_directory("tt_policy_nodes"), "config", f"{kind}.rviz")
     default = f"/{EXECUTABLES[kind]}"
     topics = re.findall(rf"Value: {default}(/\S+)", config.read_text())
+    remappings = [(default + topic, f"{namespace}/{name}{topic}") for topic in topics]
+    if namespace and kind == "policy":
+        remappings += [(topic, namespace + topic) for topic in ("/robot_description", "/surroundings")]
     return Node(
         package="rviz2",
         executable="rviz2",
         name=f"rviz_{kind}",
+        namespace=namespace or "/",
         arguments=["-d", str(config)],
-        remappings=[(default + topic, node + topic) for topic in topics],
+        remappings=remappings,
         parameters=[{"use_sim_time": use_sim_time.lower() == "true"}],
     )
 

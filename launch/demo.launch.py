@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 from pathlib import Path
 
 from ament_index_python.packages import get_package_prefix, get_package_share_directory
@@ -15,6 +16,9 @@ VIEWS = {"arm": ("policy", "tf"), "car": ("planner", "car/tf")}  # the config, a
 
 
 def start(context):
+    shared = runpy.run_path(str(Path(__file__).with_name("arguments.py")))
+    if shared["launched_file"]():
+        shared["refuse_unknown"](context.argv, ["python", "rviz", "domain", *OPTIONS])
     given = context.launch_configurations
     command = [
         os.path.expanduser(given["python"]),  # noqa: PTH111 (Path would drop a leading ./)

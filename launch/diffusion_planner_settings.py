@@ -1,6 +1,8 @@
 """Works out for diffusion_planner.launch.xml what XML cannot: its executable, and its optional parameter files."""
 
 import os
+import re
+import runpy
 import shlex
 import tempfile
 from pathlib import Path
@@ -14,7 +16,15 @@ TENSORRT = "$(find-pkg-share autoware_tensorrt_plugins)"
 NO_PARAMETERS = "/**:\n  ros__parameters: {}\n"
 
 
+def check_names(context):
+    shared = runpy.run_path(str(Path(__file__).with_name("arguments.py")))
+    if launched := shared["launched_file"]():
+        declared = re.findall(r'<arg name="(.+?)"', Path(__file__).with_name(launched).read_text(encoding="utf-8"))
+        shared["refuse_unknown"](context.argv, declared)
+
+
 def settings(context):
+    check_names(context)
     given = context.launch_configurations
     folder = tempfile.TemporaryDirectory(prefix="launch_params_")
 

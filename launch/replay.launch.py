@@ -18,7 +18,7 @@ def start(context):
     given = context.launch_configurations
     asked_for = {
         "policy": any(given.get(name) for name in ("policy_params", "checkpoint")),
-        "planner": any(given.get(name) for name in ("planner_params", "planner_model")),
+        "planner": any(given.get(name) for name in ("planner_params", "planner_model", "model.base_model_directory")),
     }
     kinds = [kind for kind, wanted in asked_for.items() if wanted]
     if not kinds:
@@ -42,6 +42,7 @@ def start(context):
                 ("nodes", "both" if len(kinds) > 1 else kinds[0]),
                 ("use_sim_time", "true"),
                 ("autostart", "true"),
+                ("open_loop", "true"),
             ],
         ),
     ]

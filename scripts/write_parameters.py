@@ -1,4 +1,4 @@
-"""Writes docs/parameters.md and the two parameter files of config/ from the nodes' declarations.
+"""Writes docs/parameters.md, the two parameter files of config/ and launch's types from the nodes' declarations.
 
 python scripts/write_parameters.py
 """
@@ -114,6 +114,13 @@ def parameter_file(note: str, node: str, parameters: Iterable[Parameter], values
     return "\n".join([comment(note), comment(GENERATED), *yaml_lines(tree, values), ""])
 
 
+def launch_types(parameters: Iterable[Parameter]) -> dict[str, str]:
+    def name(default: Any) -> str:
+        return f"{name(default[0])}[]" if isinstance(default, tuple) else type(default).__name__
+
+    return {"use_sim_time": "bool", **{each.name: name(each.default) for each in (*COMMON, *parameters)}}
+
+
 def files() -> dict[Path, str]:
     policy_note = "Every parameter of the policy node, at its default."
     shipped = filter(in_planner_file, (*planner.PARAMETERS, *COMMON))
@@ -124,7 +131,9 @@ def files() -> dict[Path, str]:
         planner=table(planner.PARAMETERS),
         departures="\n".join(f"- `{name}: {json.dumps(value)}`" for name, value in PLANNER_VALUES.items()),
     )
+    types = {"policy": launch_types(policy.PARAMETERS), "planner": launch_types(planner.PARAMETERS)}
     return {
+        ROOT / "launch/parameter_types.json": json.dumps(types, indent=1) + "\n",
         ROOT / "config/groot_policy.yaml": parameter_file(
             policy_note, "/**/groot_policy", (*policy.PARAMETERS, *COMMON), {}
         ),

@@ -25,6 +25,16 @@ left_arm_controller:
     # A new trajectory starts from the last command, not from a joint that trails it.
     interpolate_from_desired_state: true  # Jazzy and later
     open_loop_control: true  # Humble's name for it; remove it on Jazzy, which warns of it
+    # Further than this from its reference, the controller refuses a trajectory and holds. It backs up the node's own
+    # max_following_error, so it must be larger than what a healthy joint lags at full speed.
+    constraints:
+      left_shoulder_pitch_joint: {trajectory: 0.4}
+      left_shoulder_roll_joint: {trajectory: 0.4}
+      left_shoulder_yaw_joint: {trajectory: 0.4}
+      left_elbow_joint: {trajectory: 0.4}
+      left_wrist_roll_joint: {trajectory: 0.4}
+      left_wrist_pitch_joint: {trajectory: 0.4}
+      left_wrist_yaw_joint: {trajectory: 0.4}
 
 right_arm_controller:
   ros__parameters:
@@ -34,6 +44,14 @@ right_arm_controller:
     state_interfaces: [position, velocity]
     interpolate_from_desired_state: true
     open_loop_control: true
+    constraints:
+      right_shoulder_pitch_joint: {trajectory: 0.4}
+      right_shoulder_roll_joint: {trajectory: 0.4}
+      right_shoulder_yaw_joint: {trajectory: 0.4}
+      right_elbow_joint: {trajectory: 0.4}
+      right_wrist_roll_joint: {trajectory: 0.4}
+      right_wrist_pitch_joint: {trajectory: 0.4}
+      right_wrist_yaw_joint: {trajectory: 0.4}
 
 waist_controller:
   ros__parameters:
@@ -42,6 +60,10 @@ waist_controller:
     state_interfaces: [position, velocity]
     interpolate_from_desired_state: true
     open_loop_control: true
+    constraints:
+      waist_yaw_joint: {trajectory: 0.2}
+      waist_roll_joint: {trajectory: 0.2}
+      waist_pitch_joint: {trajectory: 0.2}
 
 left_hand_controller:
   ros__parameters:

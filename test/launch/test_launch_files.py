@@ -111,6 +111,31 @@ def test_rviz_gets_the_config_and_the_nodes_real_topics(ros2_launch, rviz_argume
     assert "config/policy.rviz" in arguments
     assert "-r /groot_policy/markers:=/arm/markers" in arguments
 
+    assert ros2_launch("policy.launch.py", "rviz:=true", "namespace:=left", "python:=true").wait() == 0
+    for rule in ("/groot_policy/markers:=/left/groot_policy/markers", "/robot_description:=/left/robot_description"):
+        assert f"-r {rule}" in rviz_arguments.read_text()
+
+
+@pytest.mark.ros2_launch
+def test_every_parameter_is_an_argument(ros2_launch, tmp_path):
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\nfor word; do case $word in *.yaml) cp "$word" {tmp_path}/given;; esac; done\n')
+    python.chmod(0o755)
+    words = ("auto_resume:=false", "join:=blend", "seed:=3", "temperature:=[0, 0.5]", "planner_model:=7")
+    assert ros2_launch("both.launch.py", f"python:={python}", *words).wait() == 0
+
+    policy, planner = (it["ros__parameters"] for it in yaml.safe_load((tmp_path / "given").read_text()).values())
+    assert policy == {"auto_resume": False, "join": "blend", "seed": 3}
+    assert planner == {"seed": 3, "temperature": [0.0, 0.5], "model.base_model_directory": "7"}
+
+
+@pytest.mark.ros2_launch
+@pytest.mark.parametrize("file", ["policy.launch.py", "demo.launch.py", "diffusion_planner.launch.xml"])
+def test_a_misspelt_argument_is_refused(ros2_launch, file):
+    child = ros2_launch(file, "pyton:=true")
+
+    assert child.wait() != 0 and "no launch argument 'pyton'. Did you mean 'python'?" in child.output
+
 
 @pytest.mark.parametrize(("kind", "node", "index"), [("policy", PolicyNode, 0), ("planner", PlannerNode, 1)])
 def test_rviz_shows_every_marker_and_image_topic_of_a_node(kind, node, index, settings):

@@ -79,7 +79,7 @@ def test_settings_declare_parameters_and_give_their_values_as_attributes():
 
 def test_the_parameter_files_and_the_manual_are_up_to_date():
     files = runpy.run_path(str(ROOT / "scripts/write_parameters.py"))["files"]()
-    assert len(files) == 3
+    assert len(files) == 4
     for path, text in files.items():
         assert path.read_text(encoding="utf-8") == text, "Run python scripts/write_parameters.py."
 

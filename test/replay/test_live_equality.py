@@ -38,7 +38,7 @@ def test_replay_and_the_live_nodes_give_equal_outputs_for_equal_inputs(ros, demo
 
     arguments = ["--params-file", str(demo_files / "parameters.yaml"), "-r", f"__ns:={NAMESPACE}"]
     arguments += ["-p", "join:=rtc", "-p", "planning_frequency_hz:=4", "-p", "temperature:=[0.5]"]
-    ros.run("both", None, *arguments, "-p", "use_sim_time:=true")
+    ros.run("both", None, *arguments, "-p", "use_sim_time:=true", "-p", "open_loop:=true")
     steps = list(instants())
     bag = write_bag(tmp_path / "bag", [each for step in steps for each in step])
     assert replay(bag, [], tmp_path / "out", ros_args=arguments)

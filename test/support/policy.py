@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import yaml
 
+from support.controller import TrajectoryController
 from support.host import START, Device, World, values_of
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import SECOND, header, make
@@ -55,7 +56,9 @@ def joint_state(time, positions, **fields):
     return make("sensor_msgs/msg/JointState", header=header(time), name=names, position=values, **fields)
 
 
-def picture(time, shade=0, size=(8, 6)):
+def picture(time, shade=None, size=(8, 6)):
+    """Without a `shade`, it differs from frame to frame, as a camera's does."""
+    shade = 100 + time // 10_000_000 % 100 if shade is None else shade
     return from_rgb(np.full((size[1], size[0], 3), shade, np.uint8), time)
 
 
@@ -149,3 +152,39 @@ class Rig:
     @property
     def states(self):
         return [values_of(status)["state"] for status in self.world.statuses()]
+
+
+class ServoRig(Rig):
+    """The arm goes wherever a new command takes it, and reports nothing but its joints."""
+
+    _PERIOD = SECOND // 100
+
+    def __init__(self, *arguments, **parameters):
+        super().__init__(*arguments, **parameters)
+        self._controller, self._taken, self._command = None, 0, None
+
+    def sense(self):
+        self.follow()
+        super().sense()
+
+    def follow(self):
+        if (command := self._commanded()) is not None and command != self._command:
+            self.positions.update(zip(ARM, command, strict=False))
+            self._command = command
+
+    def _commanded(self):
+        if streamed := self.world.output[STREAM]:
+            return streamed[-1][1].data.tolist()
+        if not (sent := self.world.output[TRAJECTORY]):
+            return None
+        if self._controller is None:
+            joints = sent[0][1].joint_names
+            self._controller = TrajectoryController(
+                joints, [self.positions[it] for it in joints], self._PERIOD, "humble"
+            )
+        for time, message in sent[self._taken :]:
+            self._controller.cycle(time, self._controller.command)
+            self._controller.receive(message, time)
+            self._controller.cycle(time, self._controller.command)
+        self._taken = len(sent)
+        return self._controller.cycle(self.world.time, self._controller.command)

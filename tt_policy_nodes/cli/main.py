@@ -24,6 +24,7 @@ COMMANDS = {
     "bench": "measure the models on this machine",
 }
 ERROR_STATUS = 2  # as argparse's; 1 is left for a verdict
+_OTHER_PYTHON = "Use the interpreter that has this package's dependencies. A launch file takes it as python:=PATH."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -49,6 +50,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return module.run(args)
     except PolicyNodesError as error:
         print(f"tt-policy: error: {error}", file=sys.stderr)
+        return ERROR_STATUS
+    except ImportError as error:
+        if (error.name or "").startswith("tt_policy_nodes"):
+            raise
+        print(f"tt-policy: error: {sys.executable} lacks a library: {error}. {_OTHER_PYTHON}", file=sys.stderr)
         return ERROR_STATUS
     except KeyboardInterrupt:
         print("tt-policy: interrupted", file=sys.stderr)

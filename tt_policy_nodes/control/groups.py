@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import numpy as np
 
 from tt_policy_nodes.control.limits import Limits
+from tt_policy_nodes.control.moveit_limits import MoveItLimits
 from tt_policy_nodes.control.robot import Action, Kind, Robot, State
 from tt_policy_nodes.errors import ConfigError, InputError, choices
 from tt_policy_nodes.policy.embodiment import Embodiment
@@ -47,6 +48,20 @@ class Group:
     def is_discrete(self) -> bool:
         return self.action.discrete or self.action.gripper_action is not None
 
+    @property
+    def is_placed(self) -> bool:
+        """Its commands are places that the robot is measured against."""
+        return self.kind in ("joint_positions", "pose") and not self.action.gripper_action
+
+    def value_limits(self, limits: Limits) -> Limits:
+        """The limits of the commanded value itself. A velocity's are those of the next derivative."""
+        if not self.is_velocity:
+            return limits
+        low, high = -limits.speed, limits.speed
+        if self.kind == "twist":
+            low, high = np.maximum(limits.low, low), np.minimum(limits.high, high)
+        return Limits(low, high, limits.acceleration, limits.jerk)
+
     def to_ros(self, rows: np.ndarray) -> np.ndarray:
         """The policy's rows in ROS units. Raises InputError unless all are finite, so no limit ever meets infinity."""
         with np.errstate(over="ignore"):
@@ -74,7 +89,7 @@ def action_groups(robot: Robot, embodiment: Embodiment) -> tuple[Group, ...]:
         for key, wanted in embodiment.actions.items()
     )
     _check_routes(groups)
-    return groups
+    return _with_moveit_limits(groups, MoveItLimits(robot.joint_limits)) if robot.joint_limits else groups
 
 
 def by_route(robot: Robot, groups: Iterable[Group]) -> dict[tuple[str, str], list[Group]]:
@@ -85,6 +100,20 @@ def by_route(robot: Robot, groups: Iterable[Group]) -> dict[tuple[str, str], lis
         if action.route:
             routes[action.route].append(named[key])
     return dict(routes)
+
+
+def _with_moveit_limits(groups: tuple[Group, ...], file: MoveItLimits) -> tuple[Group, ...]:
+    joints = [joint for group in groups if group.has_joints for joint in group.columns]
+    if not any(joint in file for joint in joints):
+        _refuse("joint_limits", f"names {file.path}, which has none of the joints {', '.join(joints)}.")
+
+    def narrowed(group: Group) -> Group:
+        limits = file.of(group.columns)
+        if group.is_discrete:
+            limits = Limits(limits.low, limits.high, limits.speed)
+        return replace(group, limits=group.limits.within(limits, group.columns, str(file.path)))
+
+    return tuple(narrowed(group) if group.has_joints else group for group in groups)
 
 
 def _refuse(place: str, problem: str) -> NoReturn:
@@ -175,6 +204,13 @@ def _limits(place: str, action: Action, width: int) -> Limits:
     is_pose = action.kind == "pose"
     if action.max_turn_rate and not is_pose:
         _refuse(place, "gives 'max_turn_rate', which is for poses. Use 'max_speed'.")
+    if (action.max_acceleration or action.max_jerk) and (is_pose or action.discrete or action.gripper_action):
+        _refuse(place, "limits acceleration or jerk, which a pose, a gripper_action or a discrete action cannot.")
+    if action.max_following_error and action.kind in ("joint_velocities", "twist"):
+        _refuse(place, "gives 'max_following_error', which is for positions and poses.")
+    if action.max_following_error and action.gripper_action:
+        _refuse(place, "gives 'max_following_error', but a gripper_action's controller decides how it moves.")
+    _per_column(f"{place}.max_following_error", action.max_following_error, 1 if is_pose else width, np.inf)
     bounded = 3 if is_pose else width
     low = _per_column(f"{place}.min", action.min, bounded, -np.inf)
     high = _per_column(f"{place}.max", action.max, bounded, np.inf)
@@ -187,7 +223,8 @@ def _limits(place: str, action: Action, width: int) -> Limits:
         free = np.full(4, np.inf)
         speeds = np.repeat([speed[0], action.max_turn_rate or np.inf], [3, 4])
         return Limits(np.append(low, -free), np.append(high, free), speeds)
-    return Limits(low, high, speed)
+    acceleration = _per_column(f"{place}.max_acceleration", action.max_acceleration, width, np.inf)
+    return Limits(low, high, speed, acceleration, _per_column(f"{place}.max_jerk", action.max_jerk, width, np.inf))
 
 
 def _check_routes(groups: Iterable[Group]) -> None:

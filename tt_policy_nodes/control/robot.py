@@ -26,6 +26,11 @@ def _not_a_flag(value: Any) -> Any:
     return value
 
 
+def _flag_or_topic(value: Any) -> Any:
+    words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+    return words.get(value.strip().lower(), value) if isinstance(value, str) else value
+
+
 def _listed(value: Any) -> Any:
     return value if isinstance(value, (list, tuple)) else [value]
 
@@ -88,6 +93,7 @@ class Camera(Sensor):
     topic: Topic
     size: tuple[Count, Count]  # width, height
     compressed: bool | None = None  # if absent: whether the topic's name ends in "compressed"
+    when_blind: Annotated[str, _one_of("warn", "hold", "ignore")] = "warn"  # frozen or black
 
     @property
     def is_compressed(self) -> bool:
@@ -161,7 +167,8 @@ class Action(Units):
     pose_topic: Topic | None = None
     twist_topic: Topic | None = None
     gripper_action: Topic | None = None
-    stamped: bool = False  # TwistStamped in place of Twist
+    controller_state: Annotated[Topic | bool, BeforeValidator(_flag_or_topic)] = True  # true: beside trajectory_topic
+    stamped: bool = False  # TwistStamped in place of Twist. If absent, what the subscriber takes
     max_effort: Annotated[Number, Field(ge=0)] = 0.0  # of the gripper's goals
 
     discrete: bool = False  # open or closed: neither blended nor eased
@@ -169,6 +176,9 @@ class Action(Units):
     max: Numbers | None = None
     max_speed: OneOrMore[Positive] | None = None
     max_turn_rate: Positive | None = None  # of a pose
+    max_acceleration: OneOrMore[Positive] | None = None
+    max_jerk: OneOrMore[Positive] | None = None
+    max_following_error: OneOrMore[Positive] | None = None
 
     @model_validator(mode="after")
     def _check_route(self) -> Action:
@@ -178,6 +188,8 @@ class Action(Units):
         for key, needs in {"stamped": "twist_topic", "max_effort": "gripper_action"}.items():
             if getattr(self, key) and not self._given(needs):
                 raise ValueError(f"gives '{key}', which needs '{needs}'")
+        if isinstance(self.controller_state, str) and not self.trajectory_topic:
+            raise ValueError("gives 'controller_state', which needs 'trajectory_topic'")
         return self
 
     @property
@@ -195,7 +207,8 @@ class Robot(_Section):
     actions: Annotated[dict[Name, Action], BeforeValidator(lambda given: {} if given is None else given)] = {}
 
     max_age: Annotated[Positive, Field(le=30)] = 0.5  # seconds, for inputs without their own
-    urdf_topic: Topic | None = None  # if given, nothing moves before it is heard; else /robot_description, if heard
+    urdf_topic: Topic | None = None  # if given, nothing moves before it is heard; else robot_description, if heard
+    joint_limits: Name | None = None  # the path of MoveIt's joint_limits.yaml
 
     # These go to GrootPolicy.load as they are.
     data_config: Any = None

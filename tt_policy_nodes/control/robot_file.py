@@ -21,7 +21,10 @@ def load_robot(file: str | os.PathLike[str]) -> Robot:
     if not str(file):
         raise ConfigError("No robot file is named. Set 'robot' to its path; `tt-policy init` writes one to fill in.")
     path = Path(file).expanduser()
-    return parse_robot(parse_yaml(read_at_most(path, "robot file", MAX_KIBIBYTES), path), str(path))
+    robot = parse_robot(parse_yaml(read_at_most(path, "robot file", MAX_KIBIBYTES), path), str(path))
+    if robot.joint_limits:  # it counts from the robot file's folder
+        return robot.model_copy(update={"joint_limits": str(path.parent / Path(robot.joint_limits).expanduser())})
+    return robot
 
 
 def parse_robot(content: Any, origin: str = "The robot file") -> Robot:
@@ -39,11 +42,13 @@ def parse_robot(content: Any, origin: str = "The robot file") -> Robot:
             place = problem["loc"]
             if not any(known[: len(place)] == place for known in problems):  # a list fails along with its item
                 problems[place] = _explain(problem)
-        raise ConfigError(f"{origin}: {' '.join(list(problems.values())[:5])}") from None
+        raise ConfigError(f"{origin}: {' '.join([*filter(None, problems.values())][:5])}") from None
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
     place = ".".join(str(part) for part in problem["loc"] if isinstance(part, str)) or "the top level"
+    if ".controller_state." in place:  # once for each of its two forms
+        return f"{place.rpartition('.')[0]} must be a topic, true or false." if place.endswith(".bool") else ""
     given = reprlib.repr(problem["input"])
     if place.startswith("cameras.") and place.endswith(".size"):
         return f"{place} must be [width, height] in pixels."

@@ -1,7 +1,7 @@
 """Chunks in, one continuous motion within limits out. Times are integer nanoseconds, values in ROS units.
 
 Each chunk becomes a curve that starts at the command of this instant: its rows are placed in time, eased in from
-rest, joined to the last command, and limited, in that order.
+rest, joined to the last command, limited and smoothed, in that order.
 """
 
 from __future__ import annotations
@@ -13,16 +13,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tt_policy_nodes.control.curve import SECOND, Curve, cubic
+from tt_policy_nodes.control.curve import SECOND, SMOOTHSTEP_PEAK, Curve, cubic, still
 from tt_policy_nodes.control.groups import Group
 from tt_policy_nodes.control.limits import Limits
+from tt_policy_nodes.control.smoothing import smoothed
+from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.rotations import aligned, turn_towards, unit
 
 _SHORTEST_EASE = 0.5  # seconds
 _METRES_PER_RADIAN = 0.25  # how a pose's travel counts against the ease-in speed
 _SHORTEST_FADE = 0.1  # seconds
 _FADE_SHARE = 0.35  # the speed at which an offset fades, as a share of the chunk's own top speed
-_SMOOTHSTEP_PEAK = 1.5  # the top speed of a cubic from rest to rest, over its mean speed
 
 
 @dataclass(frozen=True)
@@ -44,16 +45,19 @@ class Timeline:
     def __init__(self, groups: Iterable[Group], fps: float, blend_time: float, ease_speed: float) -> None:
         self.groups = {group.name: group for group in groups}
         self.limits: dict[str, Limits] = {name: group.limits for name, group in self.groups.items()}
-        self.step = SECOND / fps
+        self.pace = 1.0  # the share of the training data's speed at which the next chunk is played
+        self.step = self._full_step = SECOND / fps  # between the running chunk's rows
         self._blend_time, self._ease_speed = blend_time, ease_speed
 
         self.curves: dict[str, Curve] = {}
+        self.departure = 0  # when `curves` take over from the ones before
         self.origin = 0  # when row 0 of the running chunk is due
         self.end: int | None = None  # when its last row is; None at rest
         self.seams: dict[str, Seam] = {}  # of the last join
         self.position_hits: Counter[str] = Counter()  # for each group, the rows that a limit changed
         self.speed_hits: Counter[str] = Counter()
         self._started, self._ease_time = 0, 0.0
+        self._before: dict[str, Curve] = {}
         self._rest: dict[str, np.ndarray] = {}
         self._fades: dict[str, _Fade] = {}
 
@@ -65,7 +69,7 @@ class Timeline:
         `rest` holds where each group stands; velocities start from zero and others from their first row. The motion
         blends from there into the chunks as they run, or with `approach` goes to row 0 before the chunk begins.
         """
-        self._rest, distance = {}, 0.0
+        self._rest, distance, self.step = {}, 0.0, self._full_step / self.pace
         for name, group in self.groups.items():
             limits = self.limits[name]
             if group.is_velocity:
@@ -73,49 +77,85 @@ class Timeline:
                 continue
             self._rest[name] = np.clip(rest.get(name, rows[name][0]), limits.low, limits.high)
             if not group.is_discrete:
-                goals = np.clip(rows[name][:1] if approach else rows[name], limits.low, limits.high)
+                goals = _unwrapped(rows[name], self._rest[name], limits)
+                goals = np.clip(goals[:1] if approach else goals, limits.low, limits.high)
                 distance = max(distance, _distance(group, self._rest[name], goals))
         shortest = self.step / SECOND if approach else _SHORTEST_EASE
-        self._started, self._ease_time = now, min(max(_SMOOTHSTEP_PEAK * distance / self._ease_speed, shortest), 60.0)
+        seconds = SMOOTHSTEP_PEAK * distance / (self._ease_speed * self.pace)
+        self._started, self._ease_time = now, min(max(seconds, shortest), 60.0)
         self.curves, self._fades = {}, {}
-        self._play(now, now + round(self._ease_time * SECOND) if approach else now, rows)
+        if not self._play(now, now + round(self._ease_time * SECOND) if approach else now, rows):
+            raise InputError("No motion within the limits on acceleration and jerk was found.")
+        self._before = {name: still(now, value) for name, value in self._rest.items()}
+        if approach:  # smoothing may have made it longer
+            self.end = max([self.end or 0, *(int(curve.times[-1]) for curve in self.curves.values())])
 
-    def join(self, now: int, observed: int, rows: Mapping[str, np.ndarray]) -> bool:
-        """Go over to a chunk made from an observation at `observed`. False, and no change, if all its rows are past."""
-        origin = max(observed, self._started)
-        if self._first_row(now, origin) >= _length(rows):
-            return False
-        self._play(now, origin, rows)
-        return True
+    def join(
+        self, now: int, observed: int, rows: Mapping[str, np.ndarray], playing: Mapping[str, Curve] | None = None
+    ) -> bool:
+        """Go over, at the time `now`, to a chunk made from an observation at `observed`.
+
+        `playing` holds what controllers are really doing, where that is known. False, and no change, if all the rows
+        are past or the limits leave no way to them.
+        """
+        origin, kept = max(observed, self._started), (self.curves, self.step)
+        self.curves, self.step = {**self.curves, **(playing or {})}, self._full_step / self.pace
+        if self._first_row(now, origin) < _length(rows) and self._play(now, origin, rows):
+            return True
+        self.curves, self.step = kept
+        return False
 
     def stop(self) -> None:
         self.curves, self.end = {}, None
 
+    def curve_at(self, name: str, time: int) -> Curve:
+        return self.curves[name] if time >= self.departure else self._before[name]
+
     def command(self, name: str, time: int) -> np.ndarray:
-        value, _ = self.curves[name].at(time)
+        return self._value(name, self.curve_at(name, time), time)
+
+    def _value(self, name: str, curve: Curve, time: int) -> np.ndarray:
+        value, _ = curve.at(time)
         if self.groups[name].kind == "pose":
             value = np.append(value[:3], unit(value[3:]))
-        return np.clip(value, *self._bounds(name))  # against rounding only
+        low, high = self._bounds(name)
+        return np.minimum(np.maximum(value, low), high)  # against rounding only
 
     def _first_row(self, now: int, origin: int) -> int:
         """The first row at least a quarter step after `now`. A nearer knot would make a small offset a sharp corner."""
         return math.ceil((now - origin) / self.step + 0.25)
 
-    def _play(self, now: int, origin: int, rows: Mapping[str, np.ndarray]) -> None:
+    def _play(self, now: int, origin: int, rows: Mapping[str, np.ndarray]) -> bool:
         length = _length(rows)
         indices = np.arange(self._first_row(now, origin), length)
         times = np.append(now, origin + np.round(indices * self.step).astype(np.int64))
         places = np.append((now - origin) / self.step, indices)  # the knots, counted in rows
         self.seams = {}
-        self.curves = {name: self._curve(group, times, places, rows[name]) for name, group in self.groups.items()}
+        curves = {}
+        for name, group in self.groups.items():
+            if (curve := self._smoothed(group, self._curve(group, times, places, rows[name]))) is None:
+                return False
+            curves[name] = curve
+        self._before, self.curves, self.departure = self.curves, curves, now
         self.origin, self.end = origin, origin + round((length - 1) * self.step)
+        return True
+
+    def _smoothed(self, group: Group, curve: Curve) -> Curve | None:
+        if not (limits := self._value_limits(group)).has_dynamics:
+            return curve
+        running = self.curves.get(group.name) or still(int(curve.times[0]), curve.values[0])
+        return smoothed(curve, running, limits, self.step)
 
     def _curve(self, group: Group, times: np.ndarray, places: np.ndarray, rows: np.ndarray) -> Curve:
         name, now, running = group.name, int(times[0]), group.name in self.curves
-        start = self.command(name, now) if running else self._rest[name]
+        start = self._value(name, self.curves[name], now) if running else self._rest[name]
         velocity = self.curves[name].at(now)[1] if running else np.zeros_like(start)
         if group.kind == "pose":
             rows = aligned(rows, start)
+        elif group.is_velocity:
+            rows = rows * self.pace
+        else:
+            rows = _unwrapped(rows, start, self.limits[name])
         # Bounded before the join, or a row far beyond a limit would count as an offset and pull the command back.
         bounded = np.clip(rows, *self._bounds(name))
         hits = self.speed_hits if group.kind == "joint_velocities" else self.position_hits
@@ -160,29 +200,27 @@ class Timeline:
         self._fades[group.name] = _Fade(began, offset, rate)
         return np.sign(offset) * np.clip(size - rate * ((times - began) / SECOND)[:, None], 0, size)
 
+    def _value_limits(self, group: Group) -> Limits:
+        limits = group.value_limits(self.limits[group.name])
+        return limits if group.is_velocity else limits.slowed(self.pace)
+
     def _bounds(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        limits, kind = self.limits[name], self.groups[name].kind
-        if kind == "joint_velocities":
-            return -limits.speed, limits.speed
-        if kind == "twist":
-            return np.maximum(limits.low, -limits.speed), np.minimum(limits.high, limits.speed)
+        limits = self.groups[name].value_limits(self.limits[name])
         return limits.low, limits.high
 
     def _limited(self, group: Group, times: np.ndarray, targets: np.ndarray, velocity: np.ndarray) -> Curve:
-        speed = self.limits[group.name].speed
-        if group.is_velocity or group.action.gripper_action:  # a gripper's goal is a place to go, not a path
+        speed = self._value_limits(group).speed
+        if group.action.gripper_action:  # a gripper's goal is a place to go, not a path
             speed = np.full_like(speed, np.inf)
         if group.kind == "pose":
             targets[:, 3:] = unit(targets[:, 3:])
-            values = _rate_limited_pose(times, targets, speed[0], speed[3])
-        else:
-            values = _rate_limited(times, targets, speed)
+        values = speed_limited(group, times, targets, speed)
 
         if group.action.trajectory_topic:
             curve = cubic(times, values, velocity)
             # The controller's cubic is faster between knots than on average, by this factor at most.
             if (too_fast := curve.peak_speeds() > speed * (1 + 1e-9)).any():
-                values = _rate_limited(times, targets, np.where(too_fast, speed / _SMOOTHSTEP_PEAK, speed))
+                values = _rate_limited(times, targets, np.where(too_fast, speed / SMOOTHSTEP_PEAK, speed))
                 curve = cubic(times, values, velocity)
         else:
             steps = group.is_discrete and np.isinf(speed).all()
@@ -193,6 +231,21 @@ class Timeline:
             changed |= np.abs(np.sum(values[:, 3:] * targets[:, 3:], axis=1)) < 1 - 1e-9
         self.speed_hits[group.name] += int(changed.sum())
         return curve
+
+
+def speed_limited(group: Group, times: np.ndarray, targets: np.ndarray, speed: np.ndarray) -> np.ndarray:
+    """From the first of `targets`, towards each of the others."""
+    if group.kind == "pose":
+        return _rate_limited_pose(times, targets, speed[0], speed[3])
+    return _rate_limited(times, targets, speed)
+
+
+def _unwrapped(rows: np.ndarray, start: np.ndarray, limits: Limits) -> np.ndarray:
+    """A continuous joint goes the short way to the first row, and from each row to the next."""
+    if not limits.continuous.any():
+        return rows
+    rows = np.where(limits.continuous, np.unwrap(rows, axis=0), rows)
+    return rows + (limits.nearest_turn(rows[0], start) - rows[0])
 
 
 def _length(rows: Mapping[str, np.ndarray]) -> int:

@@ -1,4 +1,4 @@
-"""SIGINT and SIGTERM as an orderly stop, so that the device is closed."""
+"""SIGINT, SIGTERM and SIGHUP as an orderly stop, so that the device is closed."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# SIGHUP is a closed terminal or a dropped ssh session. Under nohup, the user has chosen to run on without it.
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN))
 _FORCE_AFTER = 10.0  # seconds of closing, after which one more signal ends the process as it is
 
 

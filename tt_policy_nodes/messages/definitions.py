@@ -13,7 +13,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
 from tt_policy_nodes.errors import ConfigError
-from tt_policy_nodes.messages.autoware import DEFINITIONS
+from tt_policy_nodes.messages import autoware, control
 from tt_policy_nodes.resources import data_folder
 
 _STORES = {"humble": Stores.ROS2_HUMBLE, "kilted": Stores.ROS2_KILTED}
@@ -51,8 +51,8 @@ def _definition(name: str) -> str:
         # Autoware's definitions drift between releases, and its nodes speak the installed ones.
         if path := installed_definition(name):
             return path.read_text(encoding="utf-8")
-    if name in DEFINITIONS:
-        return DEFINITIONS[name]
+    if definition := autoware.DEFINITIONS.get(name) or control.DEFINITIONS.get(name):
+        return definition
     raise ConfigError(f"The message type {name} is unknown. Source the workspace that defines it.")
 
 

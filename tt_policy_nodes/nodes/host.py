@@ -26,8 +26,14 @@ class ActionClient(Protocol):
     def is_ready(self) -> bool:
         """Whether a server is there."""
 
-    def send(self, goal: Mapping[str, Any]) -> None:
-        """Send a goal, given as nested dicts of its fields, and do not wait for it."""
+    def send(self, goal: Mapping[str, Any]) -> Callable[[], bool | None]:
+        """Send a goal, given as nested dicts of its fields, and do not wait for it.
+
+        The function that is returned tells whether the goal was accepted, or gives None until the server answers.
+        """
+
+    def close(self) -> None:
+        """Free the action's name, for a client of another type."""
 
 
 class Node(Protocol):
@@ -70,8 +76,21 @@ class Host(ABC):
     def publishers_of(self, topic: str) -> list[Endpoint]:
         """Who is known to publish a topic by now. Live, discovery takes a moment."""
 
+    def subscribers_of(self, topic: str) -> list[Endpoint]:
+        """As `publishers_of`."""
+        return []
+
     @abstractmethod
     def publisher(self, topic: str, type_name: str, qos: Qos) -> Publisher: ...
+
+    def withdraw(self, publisher: Publisher) -> None:  # noqa: B027
+        """Free a topic, for a publisher of another type."""
+
+    def linger(self, is_done: Callable[[], bool], timeout: float) -> None:  # noqa: B027
+        """In `Node.close`: serve the node until `is_done`, which is called often, or for `timeout` wall seconds.
+
+        A host that has no wall time returns at once.
+        """
 
     def subscribe(
         self, topic: str, type_name: str, qos: Qos, callback: Callable[[Message], None], lazy: bool = False

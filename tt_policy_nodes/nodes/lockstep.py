@@ -31,6 +31,7 @@ class Lockstep:
         self.latency = latency  # the seconds that an inference takes on this clock
         self.hosts: list[LockstepHost] = []
         self.offered: dict[str, list[Endpoint]] = {}  # the publishers outside the nodes
+        self.subscribed: dict[str, list[Endpoint]] = {}  # the subscriptions outside the nodes, if their types matter
         self._events: list[tuple[int, int, Callable[[], None]]] = []
         self._order = itertools.count()
 
@@ -39,6 +40,10 @@ class Lockstep:
 
     def goal_sent(self, action: str, goal: Mapping[str, Any]) -> None:
         """A node sent an action goal."""
+
+    def answer_goal(self, action: str) -> bool | None:
+        """Whether that goal is accepted. None leaves it without an answer."""
+        return True
 
     def is_wanted(self, topic: str) -> bool:
         """Whether the nodes should see a subscriber on this topic."""
@@ -102,6 +107,12 @@ class LockstepHost(Host):
     def publishers_of(self, topic: str) -> list[Endpoint]:
         return list(self._world.offered.get(self.resolve(topic), ()))
 
+    def subscribers_of(self, topic: str) -> list[Endpoint]:
+        return list(self._world.subscribed.get(self.resolve(topic), ()))
+
+    def withdraw(self, publisher: Publisher) -> None:
+        self.publishers.remove(publisher)
+
     def publisher(self, topic: str, type_name: str, qos: Qos) -> Publisher:
         publisher: Publisher = Publisher(
             self.resolve(topic),
@@ -163,5 +174,10 @@ class _GoalRecorder:
     def is_ready(self) -> bool:
         return True
 
-    def send(self, goal: Mapping[str, Any]) -> None:
+    def send(self, goal: Mapping[str, Any]) -> Callable[[], bool | None]:
         self._world.goal_sent(self._action, goal)
+        answer = self._world.answer_goal(self._action)
+        return lambda: answer
+
+    def close(self) -> None:
+        """There is nothing to free."""

@@ -170,10 +170,10 @@ class Replayer:
         result.precision = self._device.effective_precision
 
     def _hosts_in(self, world: Lockstep) -> list[LockstepHost]:
-        foreign = parameter_names(setup.node for setup in self._setups) | {"autostart"}
+        foreign = parameter_names(setup.node for setup in self._setups) | {"autostart", "open_loop"}
         hosts = []
         for setup in self._setups:
-            values = {**setup.values, "autostart": True}
+            values = {**setup.values, "autostart": True, "open_loop": True}
             if values.get("seed", -1) == -1:
                 values["seed"] = 0
             parameters = Parameters(setup.node.PARAMETERS, values, foreign)

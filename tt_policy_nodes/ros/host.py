@@ -32,7 +32,8 @@ T = TypeVar("T")
 
 _GRAPH_PERIOD = 0.25  # seconds between polls of who publishes
 _ACK_TIMEOUT = 1.0  # seconds that subscribers get to acknowledge the last messages
-_CLOCK_WARNING = 20  # such polls without a /clock message, before we say so
+_LINGER_PERIOD = 0.01  # seconds
+_CLOCK_WARNING = 20  # polls without a /clock message, before we say so
 
 
 class LiveHost(Host):
@@ -75,6 +76,18 @@ class LiveHost(Host):
 
     def publishers_of(self, topic: str) -> list[Endpoint]:
         return [_endpoint(info) for info in self.node.get_publishers_info_by_topic(checked_name(topic))]
+
+    def subscribers_of(self, topic: str) -> list[Endpoint]:
+        return [_endpoint(info) for info in self.node.get_subscriptions_info_by_topic(self.resolve(topic))]
+
+    def withdraw(self, publisher: Publisher) -> None:
+        for live in [each for each in self.node.publishers if each.topic_name == publisher.topic]:
+            self.node.destroy_publisher(live)
+
+    def linger(self, is_done: Callable[[], bool], timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        while not is_done() and time.monotonic() < deadline:
+            self.spin_once(_LINGER_PERIOD)
 
     def publisher(self, topic: str, type_name: str, qos: Qos) -> Publisher:
         live = self.node.create_publisher(wire_type(type_name), checked_name(topic), _profile(qos))
@@ -142,8 +155,12 @@ class _LiveActionClient:
     def is_ready(self) -> bool:
         return self._client.server_is_ready()
 
-    def send(self, goal: Mapping[str, Any]) -> None:
-        self._client.send_goal_async(_filled(self._action.Goal(), goal))
+    def send(self, goal: Mapping[str, Any]) -> Callable[[], bool | None]:
+        reply = self._client.send_goal_async(_filled(self._action.Goal(), goal))
+        return lambda: reply.result().accepted if reply.done() else None
+
+    def close(self) -> None:
+        self._client.destroy()
 
 
 def _filled(message: Any, values: Mapping[str, Any]) -> Any:

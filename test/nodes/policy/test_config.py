@@ -57,6 +57,7 @@ def test_each_robot_file_drives_every_controller_of_its_settings(name):
     for controller, values in settings.items():
         if types[controller]["type"].endswith("JointTrajectoryController"):
             assert values["interpolate_from_desired_state"] and values["open_loop_control"]
+            assert all(values["constraints"][joint]["trajectory"] > 0 for joint in values["joints"])
             time, message = world.output[f"/{controller}/joint_trajectory"][-1]
             assert_accepted(message, values["joints"], time)
         elif types[controller]["type"].endswith("ForwardCommandController"):

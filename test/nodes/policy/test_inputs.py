@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from support.policy import ARM, CHUNKS, Rig, embodiment, joint_state, key, picture, robot_with
+from support.policy import ARM, CHUNKS, ServoRig, embodiment, joint_state, key, picture, robot_with
 from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.messages.codec import SECOND, header, make, nanoseconds
 from tt_policy_nodes.messages.endpoints import Qos
@@ -13,7 +13,7 @@ from tt_policy_nodes.messages.images import COMPRESSED_IMAGE, IMAGE
 
 
 def with_state(folder, state, width, **more):
-    return Rig(folder, robot_with(state={"extra": state}), embodiment(state={"extra": key(width)}), **more)
+    return ServoRig(folder, robot_with(state={"extra": state}), embodiment(state={"extra": key(width)}), **more)
 
 
 def transforms(time, *links):
@@ -32,7 +32,7 @@ def transforms(time, *links):
 
 
 def test_joints_are_taken_by_name_from_every_message(tmp_path):
-    rig = Rig(tmp_path)
+    rig = ServoRig(tmp_path)
     orders = [{"elbow": 0.2, "wheel": np.nan, "shoulder": 0.1}, {"shoulder": 0.1, "elbow": 0.2}]
     rig.sensors["/joint_states"] = lambda time: joint_state(time, orders[time % 2], effort=[np.nan])
 
@@ -56,7 +56,7 @@ def test_joints_may_come_from_several_publishers_and_topics(tmp_path):
 
 @pytest.mark.parametrize("positions", [{"shoulder": 0.1}, {"shoulder": 0.1, "elbow": np.nan}])
 def test_a_missing_joint_is_named_and_never_taken_for_zero(tmp_path, positions):
-    rig = Rig(tmp_path)
+    rig = ServoRig(tmp_path)
     rig.positions = positions
 
     assert not rig.run(1.2).policy.calls
@@ -73,8 +73,8 @@ def test_a_state_key_can_be_velocities(tmp_path):
 
 def test_units_are_converted_exactly_in_both_directions(tmp_path):
     state = {"topic": "/joint_states", "joints": ARM, "scale": [57.3, -20.0], "offset": [1.0, 50.0]}
-    model = embodiment(state={"arm": key(2, -100, 100)})
-    rig = Rig(tmp_path, robot_with(state={"arm": state}), model)
+    model = embodiment({"arm": key(2, -100, 100)}, {"arm": key(2, -100, 100)})
+    rig = ServoRig(tmp_path, robot_with(state={"arm": state}), model)
     rig.policy.script = lambda *_: {"arm": np.repeat(rig.policy.calls[-1].state["arm"], 16, axis=0)}
     rig.positions = {"shoulder": 0.5, "elbow": -1.0}
 
@@ -125,7 +125,7 @@ def test_a_plain_array_gives_the_chosen_columns(tmp_path, kind):
 
 @pytest.mark.parametrize("camera_rate", [15, 30, 90])
 def test_history_is_chosen_by_stamp_whatever_the_camera_rate(tmp_path, camera_rate):
-    rig = Rig(tmp_path, model=embodiment(video_history=(-16, 0), state_history=(-2, 0)))
+    rig = ServoRig(tmp_path, model=embodiment(video_history=(-16, 0), state_history=(-2, 0)))
     for frame in range(camera_rate * 2):
         rig.world.send("/joint_states", joint_state(rig.world.time, dict.fromkeys(ARM, rig.seconds)))
         if frame != 1:  # a lost frame must not shift the others
@@ -141,7 +141,7 @@ def test_history_is_chosen_by_stamp_whatever_the_camera_rate(tmp_path, camera_ra
 
 
 def test_history_is_collected_anew_after_a_camera_was_away(tmp_path):
-    rig = Rig(tmp_path, model=embodiment(video_history=(-20, 0)))
+    rig = ServoRig(tmp_path, model=embodiment(video_history=(-20, 0)))
     camera = rig.sensors["/front"] = lambda time: picture(time, round(rig.seconds * 30))
     del rig.run(1).sensors["/front"]
     rig.run(1).sensors["/front"] = camera
@@ -155,7 +155,7 @@ def test_history_is_collected_anew_after_a_camera_was_away(tmp_path):
 
 def test_inputs_are_matched_to_the_latest_instant_that_all_cameras_have(tmp_path):
     robot = robot_with(cameras={"wrist": {"topic": "/wrist", "size": [4, 4]}})
-    rig = Rig(tmp_path, robot, embodiment(cameras=("front", "wrist")))
+    rig = ServoRig(tmp_path, robot, embodiment(cameras=("front", "wrist")))
     rig.sensors = {
         "/front": lambda time: picture(time, round(rig.seconds * 30)),
         "/wrist": lambda time: picture(time - SECOND // 10, max(round(rig.seconds * 30) - 3, 0), (4, 4)),
@@ -169,7 +169,7 @@ def test_inputs_are_matched_to_the_latest_instant_that_all_cameras_have(tmp_path
 
 
 def test_a_late_message_does_not_replace_a_newer_one(tmp_path):
-    rig = Rig(tmp_path)
+    rig = ServoRig(tmp_path)
     rig.world.send("/front", picture(rig.world.time, 2))
     rig.world.send("/front", picture(rig.world.time - SECOND // 10, 1))
     rig.world.send("/joint_states", joint_state(0, rig.positions))  # no stamp: it counts from its arrival
@@ -178,7 +178,7 @@ def test_a_late_message_does_not_replace_a_newer_one(tmp_path):
 
 
 def test_a_damaged_compressed_frame_is_dropped_and_counted(tmp_path):
-    rig = Rig(tmp_path, robot_with(cameras={"front": {"topic": "/front/compressed", "size": [8, 6]}}))
+    rig = ServoRig(tmp_path, robot_with(cameras={"front": {"topic": "/front/compressed", "size": [8, 6]}}))
     png = cv2.imencode(".png", np.full((6, 8, 3), (255, 0, 0), np.uint8))[1].tobytes()
     frames = iter([png[:50], *[png] * 100])
     del rig.sensors["/front"]
@@ -195,7 +195,7 @@ def test_a_damaged_compressed_frame_is_dropped_and_counted(tmp_path):
 
 
 def test_broken_messages_are_dropped_and_the_node_lives(tmp_path):
-    rig = Rig(tmp_path).run(0.5)
+    rig = ServoRig(tmp_path).run(0.5)
     rig.world.deliver("/front", IMAGE, b"\x00\x01\x00\x00junk")
     rig.world.send("/front", make(IMAGE, header=header(rig.world.time), width=8, height=6, encoding="rgb8", step=24))
     rig.world.send("/joint_states", make("sensor_msgs/msg/JointState", name=ARM, position=[9.0]))
@@ -207,7 +207,7 @@ def test_broken_messages_are_dropped_and_the_node_lives(tmp_path):
 
 
 def test_a_camera_of_another_size_is_refused_with_both_sizes(tmp_path):
-    rig = Rig(tmp_path)
+    rig = ServoRig(tmp_path)
     rig.sensors["/front"] = lambda time: picture(time, size=(16, 12))
 
     assert not rig.run(1.2).policy.calls
@@ -224,7 +224,7 @@ def test_a_camera_of_another_size_is_refused_with_both_sizes(tmp_path):
     ],
 )
 def test_a_silent_topic_is_named_with_the_likely_cause(tmp_path, offer, qos, advice):
-    rig = Rig(tmp_path, robot_with(cameras={"front": {"topic": "/front", "size": [8, 6], "qos": qos}}))
+    rig = ServoRig(tmp_path, robot_with(cameras={"front": {"topic": "/front", "size": [8, 6], "qos": qos}}))
     del rig.sensors["/front"]
     if offer:
         rig.world.offer("/front", *offer)
@@ -234,7 +234,7 @@ def test_a_silent_topic_is_named_with_the_likely_cause(tmp_path, offer, qos, adv
 
 @pytest.mark.parametrize("skew", [-3600, 3600])
 def test_stamps_far_from_the_clock_point_to_use_sim_time(tmp_path, skew):
-    rig = Rig(tmp_path)
+    rig = ServoRig(tmp_path)
     rig.sensors["/front"] = lambda time: picture(time + skew * SECOND)
 
     assert not rig.run(1.2).policy.calls
@@ -242,7 +242,7 @@ def test_stamps_far_from_the_clock_point_to_use_sim_time(tmp_path, skew):
 
 
 def test_a_stamp_ahead_of_the_clock_does_not_lengthen_the_age_limit(tmp_path):
-    rig = Rig(tmp_path, robot_with(max_age=0.1))
+    rig = ServoRig(tmp_path, robot_with(max_age=0.1))
     rig.sensors["/front"] = lambda time: picture(time + SECOND // 5)
     rig.run(1)
     del rig.sensors["/front"]

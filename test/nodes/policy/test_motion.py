@@ -5,7 +5,7 @@ import pytest
 
 from support.controller import is_hold, played
 from support.host import START
-from support.policy import ARM, CHUNKS, STREAM, TRAJECTORY, Rig, embodiment, robot_with, wave
+from support.policy import ARM, CHUNKS, STREAM, TRAJECTORY, Rig, ServoRig, embodiment, robot_with, wave
 from tt_policy_nodes.control.timeline import Timeline
 from tt_policy_nodes.messages.codec import SECOND, nanoseconds
 from tt_policy_nodes.nodes.diagnostics import Level
@@ -28,7 +28,7 @@ def commands(rig):
 @pytest.mark.parametrize("join", ["rtc", "blend"])
 @pytest.mark.parametrize(("rows", "latency"), [(16, 0.0), (16, 0.11), (16, 0.2), (40, 0.3)])
 def test_the_stream_has_no_gap(tmp_path, join, rows, latency):
-    rig = Rig(tmp_path, model=embodiment(rows=rows), script=ramp, latency=latency, join=join).run(4)
+    rig = ServoRig(tmp_path, model=embodiment(rows=rows), script=ramp, latency=latency, join=join).run(4)
 
     seconds, values = rig.stream()
     assert seconds[0] <= latency + 0.011
@@ -40,7 +40,7 @@ def test_the_stream_has_no_gap(tmp_path, join, rows, latency):
 
 def test_the_stream_has_no_gap_when_the_delay_varies(tmp_path):
     delays = iter([0.01] * 12 + [0.2, 0.2, 0.01, 0.2] * 50)
-    rig = Rig(tmp_path, script=ramp, latency=lambda: next(delays)).run(6)
+    rig = ServoRig(tmp_path, script=ramp, latency=lambda: next(delays)).run(6)
 
     assert (np.diff(rig.stream()[1][:, 0]) > 0).all()
     assert set(rig.states) == {"running"}
@@ -48,7 +48,7 @@ def test_the_stream_has_no_gap_when_the_delay_varies(tmp_path):
 
 @pytest.mark.parametrize(("rows", "latency"), [(16, 0.3), (16, 0.8), (40, 0.7)])
 def test_a_longer_delay_holds_and_says_so(tmp_path, rows, latency):
-    rig = Rig(tmp_path, model=embodiment(rows=rows), script=ramp, latency=latency).run(6)
+    rig = ServoRig(tmp_path, model=embodiment(rows=rows), script=ramp, latency=latency).run(6)
 
     seconds, values = rig.stream()
     assert np.diff(seconds).max() == pytest.approx(0.01)
@@ -60,7 +60,7 @@ def test_a_longer_delay_holds_and_says_so(tmp_path, rows, latency):
 
 
 def test_motion_resumes_once_inference_is_fast_again(tmp_path):
-    rig = Rig(tmp_path, script=ramp, latency=0.4).run(2)
+    rig = ServoRig(tmp_path, script=ramp, latency=0.4).run(2)
     assert rig.figures["state"] == "holding"
 
     rig.world.latency = 0.1
@@ -74,19 +74,19 @@ def test_motion_resumes_once_inference_is_fast_again(tmp_path):
 @pytest.mark.parametrize("robot", [robot_with(), WITH_TRAJECTORY], ids=["stream", "trajectory"])
 @pytest.mark.parametrize("latency", [0.02, 0.2])
 def test_each_row_is_played_at_its_own_time(tmp_path, robot, latency):
-    seconds, values = commands(Rig(tmp_path, robot, latency=latency).run(5))
+    seconds, values = commands(ServoRig(tmp_path, robot, latency=latency).run(5))
 
     settled = seconds > 3
     assert values[settled] == pytest.approx(wave(seconds[settled])["arm"], abs=0.002)
 
 
 def test_no_row_is_skipped_if_the_robot_stood_still(tmp_path):
-    rig = Rig(tmp_path, WITH_TRAJECTORY, script=ramp, latency=0.2).run(0.3)
+    rig = ServoRig(tmp_path, WITH_TRAJECTORY, script=ramp, latency=0.2).run(0.3)
 
     ((sent, trajectory),) = rig.world.output[TRAJECTORY]
     assert nanoseconds(trajectory.header.stamp) == sent == START + SECOND // 5
     assert [nanoseconds(point.time_from_start) / SECOND for point in trajectory.points] == pytest.approx(
-        np.arange(16) / 30
+        0.05 + np.arange(16) / 30  # after command_delay
     )
     assert trajectory.points[-1].positions == pytest.approx([0.1, -0.05])
 
@@ -95,7 +95,7 @@ def largest_step_ratio(folder, robot, join, offset):
     def disagreeing(seconds, call):
         return {"arm": wave(seconds)["arm"] + offset * (-1) ** call / 2}
 
-    seconds, values = commands(Rig(folder, robot, script=disagreeing, latency=0.15, join=join).run(6))
+    seconds, values = commands(ServoRig(folder, robot, script=disagreeing, latency=0.15, join=join).run(6))
     inside = np.abs(np.diff(wave(seconds)["arm"], axis=0)).max(axis=0)
     return (np.abs(np.diff(values[seconds > 2], axis=0)).max(axis=0) / inside).max()
 
@@ -116,7 +116,9 @@ def test_a_hard_switch_fails_the_seam_test(tmp_path, monkeypatch, robot, offset)
 
 
 def test_an_offset_between_still_chunks_is_gone_within_the_blend_time(tmp_path):
-    rig = Rig(tmp_path, script=lambda seconds, _: {"arm": np.full((16, 2), 0.5 * (seconds[0] > 1))}, blend_time=0.6)
+    rig = ServoRig(
+        tmp_path, script=lambda seconds, _: {"arm": np.full((16, 2), 0.5 * (seconds[0] > 1))}, blend_time=0.6
+    )
 
     seconds, values = rig.run(3).stream()
 
@@ -142,7 +144,7 @@ def test_the_jump_and_the_turn_at_a_seam_are_reported(tmp_path):
     def sudden(seconds, call):
         return {"arm": np.zeros((16, 2)) + (seconds[0] > 1) * (0.1 + 0.3 * (seconds - 1.15))[:, None]}
 
-    rig = Rig(tmp_path, script=sudden).run(4)
+    rig = ServoRig(tmp_path, script=sudden).run(4)
 
     assert float(rig.figures["seam_jump.arm_max"]) == pytest.approx(0.1, abs=0.035)
     assert float(rig.figures["seam_turn.arm_max"]) == pytest.approx(0.3, abs=0.01)
@@ -150,21 +152,21 @@ def test_the_jump_and_the_turn_at_a_seam_are_reported(tmp_path):
 
 
 def test_replanning_goes_by_time_even_if_nothing_changes(tmp_path):
-    rig = Rig(tmp_path, model=embodiment(rows=40), replan_interval=0.5).run(4)
+    rig = ServoRig(tmp_path, model=embodiment(rows=40), replan_interval=0.5).run(4)
 
     times = [time / SECOND for time, _ in rig.world.output[CHUNKS]]
     assert np.diff(times[1:]) == pytest.approx(0.5, abs=0.011)
 
 
 def test_a_long_replan_interval_yields_to_the_end_of_the_chunk(tmp_path):
-    rig = Rig(tmp_path, latency=0.1, replan_interval=10.0).run(3)
+    rig = ServoRig(tmp_path, latency=0.1, replan_interval=10.0).run(3)
 
     assert set(rig.states) == {"running"}
 
 
 def test_real_time_chunking_freezes_the_rows_that_play_during_inference(tmp_path):
     delays = iter([0.3] + [0.1] * 100)
-    rig = Rig(tmp_path, latency=lambda: next(delays), rtc_ramp_rate=4.0).run(3)
+    rig = ServoRig(tmp_path, latency=lambda: next(delays), rtc_ramp_rate=4.0).run(3)
 
     overlaps = [call.overlap for call in rig.policy.calls]
     observed = [nanoseconds(chunk.header.stamp) for chunk in rig.world.messages(CHUNKS)]
@@ -177,7 +179,7 @@ def test_real_time_chunking_freezes_the_rows_that_play_during_inference(tmp_path
 
 
 def test_a_chunk_never_continues_one_from_before_a_stop(tmp_path):
-    rig = Rig(tmp_path).run(1)
+    rig = ServoRig(tmp_path).run(1)
     rig.enable(False)
     calls = len(rig.policy.calls)
     rig.enable(True)
@@ -187,11 +189,11 @@ def test_a_chunk_never_continues_one_from_before_a_stop(tmp_path):
 
 
 def test_blending_asks_the_model_for_no_overlap(tmp_path):
-    assert {call.overlap for call in Rig(tmp_path, join="blend").run(1).policy.calls} == {None}
+    assert {call.overlap for call in ServoRig(tmp_path, join="blend").run(1).policy.calls} == {None}
 
 
 def test_stop_and_go_plays_every_row_and_observes_at_rest(tmp_path):
-    rig = Rig(tmp_path, WITH_TRAJECTORY, script=ramp, latency=0.9, join="stop_and_go").run(6)
+    rig = ServoRig(tmp_path, WITH_TRAJECTORY, script=ramp, latency=0.9, join="stop_and_go").run(6)
 
     trajectories, chunks = rig.world.messages(TRAJECTORY), rig.world.messages(CHUNKS)
     assert len(trajectories) >= 3
@@ -209,7 +211,7 @@ def test_stop_and_go_plays_every_row_and_observes_at_rest(tmp_path):
 @pytest.mark.parametrize("join", ["rtc", "stop_and_go"])
 @pytest.mark.parametrize("robot", [robot_with(), WITH_TRAJECTORY], ids=["stream", "trajectory"])
 def test_a_far_first_action_is_eased_into_from_the_measured_pose(tmp_path, robot, join):
-    rig = Rig(tmp_path, robot, script=lambda *_: {"arm": np.full((16, 2), 1.0)}, join=join, ease_in_speed=0.5)
+    rig = ServoRig(tmp_path, robot, script=lambda *_: {"arm": np.full((16, 2), 1.0)}, join=join, ease_in_speed=0.5)
     rig.positions = {"shoulder": -1.0, "elbow": 0.5}
 
     _, values = commands(rig.run(7))

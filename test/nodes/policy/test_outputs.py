@@ -1,15 +1,34 @@
 """Each kind of action group, at its own kind of controller."""
 
+from itertools import groupby
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import yaml
 from scipy.spatial.transform import Rotation
 
 from support.controller import assert_accepted
-from support.policy import ARM, CHUNKS, STREAM, TRAJECTORY, Rig, embodiment, key, robot_with, urdf, wave
-from tt_policy_nodes.messages.codec import SECOND, header, make, nanoseconds
+from support.host import Device, World
+from support.policy import (
+    ARM,
+    CHUNKS,
+    STREAM,
+    TRAJECTORY,
+    ScriptedPolicy,
+    ServoRig,
+    embodiment,
+    key,
+    robot_with,
+    urdf,
+    wave,
+)
+from tt_policy_nodes.messages.codec import SECOND, header, make, nanoseconds, type_of
+from tt_policy_nodes.messages.endpoints import Endpoint, Qos
 from tt_policy_nodes.nodes.lockstep import LockstepHost
+from tt_policy_nodes.nodes.policy import PolicyNode
+
+POSE = "geometry_msgs/msg/PoseStamped"
 
 
 def with_group(folder, action, rows, width, state=None, arm=None, pose_format=None, **parameters):
@@ -22,7 +41,7 @@ def with_group(folder, action, rows, width, state=None, arm=None, pose_format=No
     def script(seconds, call):
         return {**wave(seconds), "extra": np.zeros((16, width)) + rows(seconds[:, None])}
 
-    rig = Rig(folder, robot, model, script, **parameters)
+    rig = ServoRig(folder, robot, model, script, **parameters)
     rig.positions["finger"] = 0.0
     return rig
 
@@ -81,7 +100,7 @@ def test_a_gripper_gets_a_goal_for_each_real_change_only(tmp_path):
 
 
 def test_nothing_moves_while_the_grippers_server_is_away(tmp_path, monkeypatch):
-    client = SimpleNamespace(is_ready=lambda: False, send=lambda goal: None)
+    client = SimpleNamespace(is_ready=lambda: False, send=lambda goal: lambda: True)
     monkeypatch.setattr(LockstepHost, "action_client", lambda *_: client)
     rig = with_group(tmp_path, {"gripper_action": "/gripper", "joints": "finger"}, np.sin, 1).run(0.5)
     assert "Nobody serves the action /gripper" in rig.status.message
@@ -89,6 +108,54 @@ def test_nothing_moves_while_the_grippers_server_is_away(tmp_path, monkeypatch):
 
     client.is_ready = lambda: True
     assert rig.run(0.5).world.output[STREAM]
+
+
+@pytest.mark.parametrize(("effort", "sent"), [({}, []), ({"max_effort": 20}, [20.0])])
+def test_a_parallel_grippers_server_gets_its_own_kind_of_goal(tmp_path, effort, sent):
+    rig = with_group(tmp_path, {"gripper_action": "/gripper", "joints": "finger", **effort}, lambda _: 0.5, 1)
+    rig.world.offer("/gripper/_action/feedback", "control_msgs/action/ParallelGripperCommand_FeedbackMessage")
+
+    _, goal = rig.run(0.5).world.goals["/gripper"][-1]
+    assert goal == {"command": {"name": ["finger"], "position": [0.5], "effort": sent}}
+    assert not any("max_effort" in text for _, text in rig.world.log)
+
+
+def test_enabling_warns_that_the_old_action_may_have_no_force_without_max_effort(tmp_path):
+    rig = with_group(tmp_path, {"gripper_action": "/gripper", "joints": "finger"}, np.sin, 1, autostart=False)
+
+    assert "actions.extra has a max_effort of 0" in rig.run(0.2).enable()[1]
+
+
+@pytest.mark.parametrize(("answer", "verb"), [(None, "answer"), (False, "accept")])
+def test_a_goal_is_repeated_until_it_is_accepted_and_the_robot_holds_meanwhile(tmp_path, answer, verb):
+    rig = with_group(tmp_path, {"gripper_action": "/gripper", "joints": "finger"}, lambda _: 0.5, 1)
+    rig.world.answer_goal = lambda action: answer
+    assert f"/gripper does not {verb} the goals for finger" in rig.run(1.5).status.message
+    assert len(rig.world.goals["/gripper"]) >= 5
+
+    rig.world.answer_goal = lambda action: True
+    goals = len(rig.run(0.5).world.goals["/gripper"])
+    assert len(rig.run(1).world.goals["/gripper"]) == goals and rig.figures["state"] == "running"
+
+
+@pytest.mark.parametrize(("given", "kinds"), [({}, ["Twist", "TwistStamped"]), ({"stamped": False}, ["Twist"])])
+def test_a_twist_takes_its_subscribers_type_after_a_stop(tmp_path, given, kinds):
+    rig = with_group(tmp_path, {"twist": "linear_x", "twist_topic": "/cmd_vel", **given}, lambda _: 0.5, 1).run(0.5)
+    rig.world.subscribed["/cmd_vel"] = [Endpoint("geometry_msgs/msg/TwistStamped", Qos())]
+
+    runs = [list(it) for _, it in groupby(rig.run(2).world.messages("/cmd_vel"), type)]
+    assert [type_of(run[0]).rpartition("/")[2] for run in runs] == kinds
+    assert given or (runs[0][-1].linear.x == 0 and runs[1][0].twist.linear.x < 0.01 < runs[1][-1].twist.linear.x)
+
+
+def test_the_urdf_of_the_nodes_namespace_overrules_the_one_at_the_root(tmp_path):
+    (tmp_path / "robot.yaml").write_text(yaml.safe_dump(robot_with()))
+    world, policy = World(), ScriptedPolicy(embodiment(), wave, lambda: 0)
+    node = world.add(PolicyNode, {"robot": str(tmp_path / "robot.yaml")}, Device(), "/left", policy=policy)
+
+    for topic, speed, wanted in [("", 3, 3), ("/left", 1, 1), ("", 2, 1)]:
+        world.send(f"{topic}/robot_description", urdf(dict.fromkeys(ARM, (-2, 2, speed))))
+        assert node._description.limits["arm"].speed.tolist() == [wanted] * 2
 
 
 @pytest.mark.parametrize("stamped", [False, True])
@@ -131,9 +198,12 @@ def with_pose(folder, rows, pose="xyz_rotvec", width=6, **limits):
     state = {"topic": "/tool", "pose": pose, "frame": "base"}
     rig = with_group(folder, {"pose_topic": "/target", **limits}, rows, width, state, pose_format=pose)
     measured = {"position": {"x": 0.3}, "orientation": {"z": np.sin(1.5), "w": np.cos(1.5)}}
-    rig.sensors["/tool"] = lambda time: make(
-        "geometry_msgs/msg/PoseStamped", header=header(time, "base"), pose=measured
-    )
+
+    def tool(time):
+        sent = rig.world.messages("/target")
+        return make(POSE, header=header(time, "base"), pose=sent[-1].pose if sent else measured)
+
+    rig.sensors["/tool"] = tool
     return rig
 
 
@@ -166,6 +236,17 @@ def test_a_pose_keeps_its_box_speed_and_turn_rate(tmp_path):
     assert ((positions >= limits["min"]) & (positions <= limits["max"])).all()
     assert np.linalg.norm(np.diff(positions, axis=0), axis=1).max() == pytest.approx(0.002)
     assert 0.0049 < (rotations[1:] * rotations[:-1].inv()).magnitude().max() <= 0.005 + 1e-9
+
+
+def test_a_pose_that_does_not_follow_is_taken_back_to_the_robot(tmp_path):
+    rig = with_pose(tmp_path, lambda _: [0.6, 0, 0, 0, 0, 3.0], max_speed=0.2).run(0.3)
+    stuck = rig.sensors["/tool"](0).pose
+    rig.sensors["/tool"] = lambda time: make(POSE, header=header(time, "base"), pose=stuck)
+
+    assert "actions.extra does not follow: its position" in rig.run(4).status.message
+    positions, _ = targets(rig)
+    assert positions[:, 0].max() < 0.5 and positions[-1, 0] == pytest.approx(stuck.position.x, abs=0.01)
+    assert np.abs(np.diff(positions, axis=0)).max() <= 0.002 + 1e-9
 
 
 def test_numbers_that_are_no_rotation_stop_the_robot(tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.controller import assert_accepted, is_hold, played
-from support.policy import ARM, CHUNKS, ENABLE, TRAJECTORY, Rig, embodiment, joint_state, key, picture, robot_with
+from support.policy import ARM, CHUNKS, ENABLE, TRAJECTORY, ServoRig, embodiment, joint_state, key, picture, robot_with
 from support.properties import seeded
 from tt_policy_nodes.messages.codec import SECOND, nanoseconds, type_of
 
@@ -42,7 +42,7 @@ class Watched:
     """Runs events, and judges each command as it is sent by its own record of what the node was told."""
 
     def __init__(self, folder, join):
-        self.rig = Rig(folder, ROBOT, MODEL, self._script, autostart=False, join=join)
+        self.rig = ServoRig(folder, ROBOT, MODEL, self._script, autostart=False, join=join)
         self.rig.positions["finger"] = 0.0
         self.world = self.rig.world
         self._published, self.world.published = self.world.published, self._judge
@@ -65,7 +65,6 @@ class Watched:
             assert len(self.rig.policy.calls) > self.calls_at_stop
         if publisher.topic not in self.moves:
             return
-        assert self.is_enabled
         if publisher.topic == TRAJECTORY:
             moves = self._judge_trajectory(message, now)
         elif publisher.topic == "/hand":
@@ -75,6 +74,7 @@ class Watched:
             moves = message.data[0] != 0
         if moves:
             self.moves[publisher.topic] += 1
+            assert self.is_enabled
             assert len(self.rig.policy.calls) > self.calls_at_stop
             assert now - min(self.fresh.values()) <= MAX_AGE * SECOND
 
@@ -89,7 +89,7 @@ class Watched:
 
     def _judge_hand(self, value, now):
         assert abs(value) <= LIMIT
-        last, self.last_hand = self.last_hand, (now, value)
+        last, self.last_hand, self.rig.positions["finger"] = self.last_hand, (now, value), value
         if last is None or value == last[1]:
             return last is None
         assert abs(value - last[1]) <= SPEED * (now - last[0]) / SECOND + 1e-9
@@ -104,6 +104,7 @@ class Watched:
 
     def message(self, topic, skew=0.0):
         time = self.world.time + round(skew * SECOND)
+        self.rig.follow()
         self._send(topic, picture(time) if topic == "/front" else joint_state(time, self.rig.positions))
 
     def healthy(self, frames):
@@ -135,8 +136,6 @@ class Watched:
         accepted, _ = self.world.call(ENABLE, value)
         if was_running and not value:
             self.calls_at_stop = len(self.rig.policy.calls)
-        if not (was_running and value):
-            self.last_hand = None  # a new motion starts from the measured pose
         self.is_enabled = value and accepted
 
     def jump(self, seconds):
@@ -163,4 +162,4 @@ def test_no_command_is_ever_unsafe_and_healthy_stretches_yield_commands(join, ha
     watched.enable(True)
     before = dict(watched.moves)
     watched.healthy(75 if join == "stop_and_go" else 20)
-    assert all(watched.moves[topic] > before[topic] for topic in before)
+    assert all(watched.moves[topic] > before[topic] for topic in before), watched.rig.status.message

@@ -10,7 +10,7 @@ from support.policy import (
     CHUNKS,
     STREAM,
     TRAJECTORY,
-    Rig,
+    ServoRig,
     embodiment,
     key,
     picture,
@@ -34,7 +34,7 @@ def wild(seconds, call):
 
 
 def test_chunks_flow_but_nothing_moves_until_enabled(tmp_path):
-    rig = Rig(tmp_path, autostart=False).run(1)
+    rig = ServoRig(tmp_path, autostart=False).run(1)
     assert rig.world.output[CHUNKS]
     assert not rig.world.output[STREAM]
     assert not rig.device.frozen
@@ -44,29 +44,29 @@ def test_chunks_flow_but_nothing_moves_until_enabled(tmp_path):
     assert rig.device.frozen
 
 
-def test_disabling_sends_one_hold_and_then_nothing(tmp_path):
-    rig = Rig(tmp_path).run(1)
+def test_disabling_repeats_the_hold_for_a_moment_and_then_sends_nothing(tmp_path):
+    rig = ServoRig(tmp_path).run(1)
     _, before = rig.stream()
 
     rig.enable(False)
     _, after = rig.run(1).stream()
 
-    assert after.tolist() == [*before.tolist(), before[-1].tolist()]
+    assert after.tolist() == [*before.tolist(), *[before[-1].tolist()] * 11]
     assert not rig.device.frozen
     assert rig.figures["state"] == "disabled"
 
 
 def test_a_call_to_disable_overrules_autostart(tmp_path):
-    rig = Rig(tmp_path)
+    rig = ServoRig(tmp_path)
     rig.enable(False)
 
     assert not rig.run(1).world.output[STREAM]
 
 
 def test_enabling_again_starts_from_where_the_arm_is_now(tmp_path):
-    rig = Rig(tmp_path).run(1)
+    rig = ServoRig(tmp_path).run(1)
     rig.enable(False)
-    rig.positions = {"shoulder": -1.0, "elbow": 1.0}
+    rig.run(0.1).positions = {"shoulder": -1.0, "elbow": 1.0}
     sent = len(rig.run(0.2).world.output[STREAM])
     rig.enable()
 
@@ -74,21 +74,22 @@ def test_enabling_again_starts_from_where_the_arm_is_now(tmp_path):
 
 
 def test_nothing_computed_before_a_stop_is_sent_after_it(tmp_path):
-    rig = Rig(tmp_path, WITH_TRAJECTORY, latency=0.2).run(1.1)
+    rig = ServoRig(tmp_path, WITH_TRAJECTORY, latency=0.2).run(1.1)
     stopped = rig.world.time
     rig.enable(False)
     rig.enable(True)
     rig.run(1)
 
     chunks = [chunk for time, chunk in rig.world.output[CHUNKS] if time >= stopped]
-    (_, hold), (resumed, _), *_ = [entry for entry in rig.world.output[TRAJECTORY] if entry[0] >= stopped]
+    later = [entry for entry in rig.world.output[TRAJECTORY] if entry[0] >= stopped]
+    hold, resumed = later[0][1], next(time for time, message in later if not is_hold(message))
     assert min(nanoseconds(chunk.header.stamp) for chunk in chunks) >= stopped
     assert is_hold(hold)
     assert resumed >= stopped + SECOND // 5
 
 
 def test_closing_the_node_holds_a_trajectory_controller_where_it_is(tmp_path):
-    rig = Rig(tmp_path, WITH_TRAJECTORY).run(1.5)
+    rig = ServoRig(tmp_path, WITH_TRAJECTORY).run(1.5)
     rig.node.close()
 
     times, values = played(rig.world.output[TRAJECTORY], ARM, rig.world.time + SECOND)
@@ -99,7 +100,7 @@ def test_closing_the_node_holds_a_trajectory_controller_where_it_is(tmp_path):
 
 
 def test_a_dry_run_publishes_chunks_and_markers_but_no_command(tmp_path):
-    rig = Rig(tmp_path, dry_run=True)
+    rig = ServoRig(tmp_path, dry_run=True)
     rig.world.send("/robot_description", urdf(dict.fromkeys(ARM, (-0.1, 0.1, 1))))
     rig.run(2.1)
     assert rig.figures["state"] == "dry_run"
@@ -114,7 +115,7 @@ def test_a_dry_run_publishes_chunks_and_markers_but_no_command(tmp_path):
 
 
 def test_the_mock_card_yields_no_chunk_or_command(tmp_path):
-    rig = Rig(tmp_path, device=Device("mock", has_values=False)).run(1.2)
+    rig = ServoRig(tmp_path, device=Device("mock", has_values=False)).run(1.2)
 
     assert rig.policy.calls
     assert not rig.world.output[CHUNKS]
@@ -128,7 +129,7 @@ def test_the_mock_card_yields_no_chunk_or_command(tmp_path):
 @pytest.mark.parametrize("source", ["file", "urdf", "both"])
 def test_limits_hold_between_the_points_too_and_their_hits_are_counted(tmp_path, route, source):
     limits = {"file": {"min": [-0.4, -1], "max": 0.6, "max_speed": [1.5, 0.5]}, "both": {"max": 0.6, "max_speed": 9}}
-    rig = Rig(tmp_path, robot_with(actions={"arm": {**route, **limits.get(source, {})}}), script=wild)
+    rig = ServoRig(tmp_path, robot_with(actions={"arm": {**route, **limits.get(source, {})}}), script=wild)
     if source != "file":
         top = 0.6 if source == "urdf" else 2
         rig.world.send("/robot_description", urdf({"shoulder": (-0.4, top, 1.5), "elbow": (-1, top, 0.5)}))
@@ -148,7 +149,7 @@ def test_limits_hold_between_the_points_too_and_their_hits_are_counted(tmp_path,
 
 
 def test_a_urdf_that_comes_late_applies_from_then_on(tmp_path):
-    rig = Rig(tmp_path).run(2)
+    rig = ServoRig(tmp_path).run(2)
     rig.world.send("/robot_description", urdf(dict.fromkeys(ARM, (-1, 1, 0.1))))
     sent = len(rig.world.output[STREAM])
 
@@ -157,7 +158,7 @@ def test_a_urdf_that_comes_late_applies_from_then_on(tmp_path):
 
 
 def test_a_urdf_topic_in_the_robot_file_is_waited_for(tmp_path):
-    rig = Rig(tmp_path, robot_with(urdf_topic="/arm/description")).run(1)
+    rig = ServoRig(tmp_path, robot_with(urdf_topic="/arm/description")).run(1)
     assert not rig.world.output[STREAM]
     assert "/arm/description" in rig.status.message
 
@@ -166,7 +167,7 @@ def test_a_urdf_topic_in_the_robot_file_is_waited_for(tmp_path):
 
 
 def test_a_broken_urdf_holds_the_robot(tmp_path):
-    rig = Rig(tmp_path).run(1)
+    rig = ServoRig(tmp_path).run(1)
     rig.world.send("/robot_description", text("<robot><joint"))
 
     assert rig.run(0.1).figures["state"] == "holding"
@@ -174,7 +175,7 @@ def test_a_broken_urdf_holds_the_robot(tmp_path):
 
 
 def test_an_arm_far_outside_its_limits_is_not_enabled(tmp_path):
-    rig = Rig(tmp_path, robot_with(actions={"arm": {"command_topic": STREAM, "max": 1.0}}), autostart=False)
+    rig = ServoRig(tmp_path, robot_with(actions={"arm": {"command_topic": STREAM, "max": 1.0}}), autostart=False)
     rig.positions["elbow"] = 1.5
 
     enabled, reply = rig.run(0.2).enable()
@@ -184,7 +185,7 @@ def test_an_arm_far_outside_its_limits_is_not_enabled(tmp_path):
 
 
 def test_enabling_warns_of_missing_limits_and_controllers(tmp_path):
-    rig = Rig(tmp_path, autostart=False)
+    rig = ServoRig(tmp_path, autostart=False)
     rig.world.unwatched.add(STREAM)
 
     enabled, reply = rig.run(0.2).enable()
@@ -197,7 +198,7 @@ def test_enabling_warns_of_missing_limits_and_controllers(tmp_path):
 @pytest.mark.parametrize("checked", [True, False])
 def test_radians_for_a_checkpoint_in_degrees_are_refused(tmp_path, checked):
     model = embodiment(state={"arm": key(2, -100, 100)})
-    rig = Rig(tmp_path, model=model, check_state_range=checked).run(1.2)
+    rig = ServoRig(tmp_path, model=model, check_state_range=checked).run(1.2)
 
     assert bool(rig.world.output[STREAM]) != checked
     assert rig.world.output[CHUNKS]
@@ -212,7 +213,7 @@ def test_one_non_finite_action_drops_the_chunk_and_stops(tmp_path, value):
         return rows
 
     limited = robot_with(actions={"arm": {"command_topic": STREAM, "min": -1, "max": 1}})
-    rig = Rig(tmp_path, limited, script=spoilt).run(3)
+    rig = ServoRig(tmp_path, limited, script=spoilt).run(3)
 
     seconds, values = rig.stream()
     assert seconds[-1] < 1.1
@@ -231,7 +232,7 @@ def test_a_device_error_holds_the_robot_before_the_node_ends(tmp_path):
             raise DeviceError("The card is gone.")
         return wave(seconds)
 
-    rig = Rig(tmp_path, WITH_TRAJECTORY, script=failing)
+    rig = ServoRig(tmp_path, WITH_TRAJECTORY, script=failing)
     with pytest.raises(DeviceError):
         rig.run(2)
 
@@ -240,7 +241,7 @@ def test_a_device_error_holds_the_robot_before_the_node_ends(tmp_path):
 
 @pytest.mark.parametrize("autostart", [False, True])
 def test_without_a_lease_the_policy_is_not_enabled(tmp_path, autostart):
-    rig = Rig(tmp_path, device=Device(error=DeviceError("A model is loading.")), autostart=autostart).run(1)
+    rig = ServoRig(tmp_path, device=Device(error=DeviceError("A model is loading.")), autostart=autostart).run(1)
 
     assert rig.enable() == (False, "Not enabled. A model is loading.")
     assert not rig.run(0.5).world.output[STREAM]
@@ -258,7 +259,7 @@ def test_a_lost_server_holds_the_robot_until_it_is_enabled_again(tmp_path, when)
             raise rig.device.error
         return wave(seconds)
 
-    rig = Rig(tmp_path, WITH_TRAJECTORY, script=served)
+    rig = ServoRig(tmp_path, WITH_TRAJECTORY, script=served)
     rig.run(when)
     rig.device.error = ServerLostError("It does not answer.")
     sent = rig.run(0.4).world.messages(TRAJECTORY)
@@ -277,7 +278,7 @@ def test_a_lost_server_holds_the_robot_until_it_is_enabled_again(tmp_path, when)
 
 
 def test_a_call_that_hangs_is_reported_and_its_answer_moves_nothing(tmp_path):
-    rig = Rig(tmp_path, latency=2.0, inference_timeout=1.0, join="stop_and_go").run(1.5)
+    rig = ServoRig(tmp_path, latency=2.0, inference_timeout=1.0, join="stop_and_go").run(1.5)
     assert rig.status.level == Level.ERROR
     assert "inference_timeout" in rig.status.message
 
@@ -286,12 +287,12 @@ def test_a_call_that_hangs_is_reported_and_its_answer_moves_nothing(tmp_path):
 
 @pytest.mark.parametrize(("topic", "name"), [("/front", "cameras.front"), ("/joint_states", "state.arm")])
 def test_a_dead_input_holds_and_is_named_until_it_returns(tmp_path, topic, name):
-    rig = Rig(tmp_path, robot_with(max_age=0.15)).run(2)
+    rig = ServoRig(tmp_path, robot_with(max_age=0.15)).run(2)
     sensor = rig.sensors.pop(topic)
 
     seconds, values = rig.run(1).stream()
-    assert np.ptp(values[seconds > 2.15], axis=0).max() == 0
-    assert seconds[-1] > 2.98
+    assert (values[seconds > 2.15] == values[-1]).all()
+    assert (seconds[-1] > 2.98) == (topic == "/front")  # a driver that returns must not get an old position
     assert rig.status.level == Level.ERROR
     assert f"{name} ({topic}) is stale" in rig.status.message
 
@@ -303,7 +304,7 @@ def test_a_dead_input_holds_and_is_named_until_it_returns(tmp_path, topic, name)
 
 
 def test_a_camera_that_dies_is_named_even_if_the_chunk_ends_before_its_age_limit(tmp_path):
-    rig = Rig(tmp_path, robot_with(max_age=2)).run(1)
+    rig = ServoRig(tmp_path, robot_with(max_age=2)).run(1)
     del rig.sensors["/front"]
 
     assert rig.run(0.7).figures["state"] == "holding"
@@ -311,7 +312,7 @@ def test_a_camera_that_dies_is_named_even_if_the_chunk_ends_before_its_age_limit
 
 
 def test_a_stream_that_was_held_up_does_not_leap_ahead(tmp_path):
-    rig = Rig(tmp_path, robot_with(max_age=2), embodiment(rows=40)).run(3)
+    rig = ServoRig(tmp_path, robot_with(max_age=2), embodiment(rows=40)).run(3)
     rig.world.jump(rig.world.time + SECOND // 3)
 
     _, values = rig.run(1).stream()
@@ -322,7 +323,7 @@ def test_a_stream_that_was_held_up_does_not_leap_ahead(tmp_path):
 
 
 def test_without_auto_resume_a_hold_disables_the_policy(tmp_path):
-    rig = Rig(tmp_path, robot_with(max_age=0.15), auto_resume=False).run(1)
+    rig = ServoRig(tmp_path, robot_with(max_age=0.15), auto_resume=False).run(1)
     del rig.sensors["/front"]
     sent = len(rig.run(0.5).world.output[STREAM])
     rig.sensors["/front"] = picture
@@ -333,17 +334,17 @@ def test_without_auto_resume_a_hold_disables_the_policy(tmp_path):
 
 
 def test_an_arm_that_was_moved_during_a_hold_resumes_from_there(tmp_path):
-    rig = Rig(tmp_path, {**WITH_TRAJECTORY, "max_age": 0.15}).run(1)
+    rig = ServoRig(tmp_path, {**WITH_TRAJECTORY, "max_age": 0.15}).run(1)
     del rig.sensors["/front"]
-    rig.positions["elbow"] = -1.0
+    rig.run(0.6).positions["elbow"] = -1.0
     sent = len(rig.run(0.5).world.output[TRAJECTORY])
     rig.sensors["/front"] = picture
 
-    assert rig.run(0.3).world.messages(TRAJECTORY)[sent].points[0].positions == pytest.approx([0, -1.0])
+    assert rig.run(1).world.messages(TRAJECTORY)[sent].points[0].positions[1] == pytest.approx(-1.0)
 
 
 def test_a_chunk_whose_inputs_have_died_since_is_published_but_not_played(tmp_path):
-    rig = Rig(tmp_path, latency=2.0).run(0.1)
+    rig = ServoRig(tmp_path, latency=2.0).run(0.1)
     rig.world.advance(3)
 
     assert len(rig.world.output[CHUNKS]) == 1
@@ -352,7 +353,7 @@ def test_a_chunk_whose_inputs_have_died_since_is_published_but_not_played(tmp_pa
 
 @pytest.mark.parametrize("jump", [-60, -0.2, 60])
 def test_the_node_carries_on_after_a_clock_jump_without_a_leap(tmp_path, jump):
-    rig = Rig(tmp_path, script=lambda seconds, call: wave(seconds % np.pi)).run(2)
+    rig = ServoRig(tmp_path, script=lambda seconds, call: wave(seconds % np.pi)).run(2)
     rig.world.jump(rig.world.time + round(jump * SECOND))
     chunks = len(rig.world.output[CHUNKS])
 
@@ -364,7 +365,7 @@ def test_the_node_carries_on_after_a_clock_jump_without_a_leap(tmp_path, jump):
 
 
 def test_a_clock_that_goes_back_holds_a_trajectory_where_it_had_got_to(tmp_path):
-    rig = Rig(tmp_path, WITH_TRAJECTORY).run(2)
+    rig = ServoRig(tmp_path, WITH_TRAJECTORY).run(2)
     _, values = played(rig.world.output[TRAJECTORY], ARM, rig.world.time)
     rig.world.jump(START)
     rig.world.advance(0.02)
@@ -375,7 +376,7 @@ def test_a_clock_that_goes_back_holds_a_trajectory_where_it_had_got_to(tmp_path)
 
 
 def test_a_paused_clock_is_no_fault(tmp_path):
-    rig = Rig(tmp_path).run(1)
+    rig = ServoRig(tmp_path).run(1)
     for _ in range(100):
         rig.sense()
 
@@ -383,7 +384,7 @@ def test_a_paused_clock_is_no_fault(tmp_path):
 
 
 def test_the_instruction_follows_the_topic_and_the_parameter(tmp_path):
-    rig = Rig(tmp_path, instruction="").run(0.5)
+    rig = ServoRig(tmp_path, instruction="").run(0.5)
     assert "no instruction" in rig.status.message
     assert not rig.policy.calls
 
@@ -395,8 +396,8 @@ def test_the_instruction_follows_the_topic_and_the_parameter(tmp_path):
 
 def test_an_instruction_that_is_too_long_is_an_error_everywhere(tmp_path):
     with pytest.raises(InputError, match="too long"):
-        Rig(tmp_path, instruction="x" * 101)
-    rig = Rig(tmp_path).run(1)
+        ServoRig(tmp_path, instruction="x" * 101)
+    rig = ServoRig(tmp_path).run(1)
     assert rig.world.host.set_parameters({"instruction": "x" * 101}) == (False, "The instruction is too long.")
     assert rig.run(0.2).figures["state"] == "running"
 
@@ -408,7 +409,7 @@ def test_an_instruction_that_is_too_long_is_an_error_everywhere(tmp_path):
 
 
 def test_diagnostics_give_the_back_end_latencies_ages_and_drops(tmp_path):
-    rig = Rig(tmp_path, latency=0.1).run(1)
+    rig = ServoRig(tmp_path, latency=0.1).run(1)
     rig.world.send("/front", picture(rig.world.time, size=(4, 4)))
 
     figures = rig.run(1.1).figures

@@ -8,7 +8,7 @@ import numpy as np
 
 from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.groups import Group, action_groups
-from tt_policy_nodes.control.ranges import check_range
+from tt_policy_nodes.control.ranges import check_action_range, check_range
 from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.nodes.host import Host
@@ -28,12 +28,26 @@ def check_inputs(robot: Robot, inputs: RobotInputs, now: int) -> Iterator[Findin
             yield Finding("error", inputs.describe(source, now))
         else:
             yield from _check_topics(robot, inputs, source)
+    if problem := inputs.unsteadiness(now):
+        yield Finding("error", problem)
+    if problem := inputs.blindness("hold") or inputs.blindness("warn"):
+        yield Finding("warning", problem)
 
 
 def check_state(robot: Robot, embodiment: Embodiment, inputs: RobotInputs, now: int) -> Iterator[Finding]:
     for key, source in inputs.state.items():
         if (values := source.at(now)) is not None:
             yield check_range(key, robot.state[key], embodiment.state[key], inputs.to_dataset(key, values[None]))
+
+
+def check_actions(
+    groups: Sequence[Group], embodiment: Embodiment, description: RobotDescription, inputs: RobotInputs, now: int
+) -> Iterator[Finding]:
+    for group in (group for group in groups if group.action.route):
+        limits, urdf = description.limits[group.name], description.urdf_limits[group.name]
+        measured = inputs.measured(group.name, now)
+        if finding := check_action_range(group, embodiment.actions[group.name], limits, urdf, measured):
+            yield finding
 
 
 def check_limits(
@@ -102,6 +116,7 @@ class InputMonitor:
     def _findings_at(self, now: int) -> list[Finding]:
         return [
             *check_inputs(self._robot, self._inputs, now),
+            *check_actions(self._groups, self._embodiment, self._description, self._inputs, now),
             *check_limits(self._groups, self._description, self._inputs, now),
         ]
 

@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from tt_policy_nodes.control.curve import Curve
+from tt_policy_nodes.control.curve import Curve, side_by_side
 from tt_policy_nodes.control.groups import Group
 from tt_policy_nodes.control.robot import TWIST_COLUMNS
 from tt_policy_nodes.messages.codec import Message, duration, header, make, message_class
 
 TRAJECTORY = "trajectory_msgs/msg/JointTrajectory"
 GRIPPER_COMMAND = "control_msgs/action/GripperCommand"
+PARALLEL_GRIPPER_COMMAND = "control_msgs/action/ParallelGripperCommand"
+TWIST, TWIST_STAMPED = "geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped"
 
 _NONE = np.zeros(0)
 
 
 def stream_type(route: str, groups: Sequence[Group]) -> str:
     if route == "twist_topic":
-        return "geometry_msgs/msg/TwistStamped" if groups[0].action.stamped else "geometry_msgs/msg/Twist"
+        return TWIST_STAMPED if groups[0].action.stamped else TWIST
     return "geometry_msgs/msg/PoseStamped" if route == "pose_topic" else "std_msgs/msg/Float64MultiArray"
 
 
-def stream_message(route: str, groups: Sequence[Group], values: Mapping[str, np.ndarray], now: int) -> Message:
-    type_name, action = stream_type(route, groups), groups[0].action
+def stream_message(
+    route: str, groups: Sequence[Group], values: Mapping[str, np.ndarray], now: int, type_name: str = ""
+) -> Message:
+    type_name, action = type_name or stream_type(route, groups), groups[0].action
     row = np.concatenate([values[group.name] for group in groups])
     if route == "command_topic":
         return make(type_name, data=row)
@@ -33,7 +38,7 @@ def stream_message(route: str, groups: Sequence[Group], values: Mapping[str, np.
     given = dict(zip(_columns(groups), row.tolist(), strict=True))
     twist = [given.get(column, 0.0) for column in TWIST_COLUMNS]
     fields = {"linear": dict(zip("xyz", twist[:3], strict=True)), "angular": dict(zip("xyz", twist[3:], strict=True))}
-    if action.stamped:
+    if type_name == TWIST_STAMPED:
         return make(type_name, header=header(now, action.frame or ""), twist=fields)
     return make(type_name, **fields)
 
@@ -45,18 +50,32 @@ def pose_fields(pose: np.ndarray) -> dict[str, dict[str, float]]:
     }
 
 
+def gripper_goal(type_name: str, group: Group, position: float) -> dict[str, Any]:
+    effort = group.action.max_effort
+    if type_name == GRIPPER_COMMAND:
+        return {"command": {"position": position, "max_effort": effort}}
+    # Without an effort the controller uses its own. One of 0 would be taken as the limit.
+    return {"command": {"name": list(group.columns), "position": [position], "effort": [effort] if effort else []}}
+
+
+def curve_trajectory(groups: Sequence[Group], curve: Curve, stamp: int, clock_offset: int = 0) -> Message:
+    return _trajectory(groups, stamp + clock_offset, (curve.times - stamp).tolist(), curve.values, curve.slopes)
+
+
+def point_trajectory(groups: Sequence[Group], position: np.ndarray, length: int) -> Message:
+    """Its stamp is zero, which means now on the controller's clock, so it is accepted whatever ours has done."""
+    return _trajectory(groups, 0, [length], position[None], np.zeros((1, len(position))))
+
+
 def trajectory(groups: Sequence[Group], curves: Mapping[str, Curve]) -> Message:
-    """The controller forgets its last trajectory, so this one begins with the present command and velocity."""
-    times = curves[groups[0].name].times
-    positions = np.hstack([curves[group.name].values for group in groups])
-    velocities = np.hstack([curves[group.name].slopes for group in groups])
-    return _trajectory(groups, int(times[0]), (times - times[0]).tolist(), positions, velocities)
+    """`curve_trajectory`, from a curve for each group."""
+    curve = side_by_side([curves[group.name] for group in groups])
+    return curve_trajectory(groups, curve, int(curve.times[0]))
 
 
 def hold_trajectory(groups: Sequence[Group], values: Mapping[str, np.ndarray], length: int) -> Message:
-    """Its stamp is zero, which means now on the controller's clock, so it is accepted whatever ours has done."""
-    positions = np.concatenate([values[group.name] for group in groups])[None]
-    return _trajectory(groups, 0, [length], positions, np.zeros_like(positions))
+    """`point_trajectory`, from a position for each group."""
+    return point_trajectory(groups, np.concatenate([values[group.name] for group in groups]), length)
 
 
 def _trajectory(

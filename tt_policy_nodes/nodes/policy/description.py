@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.groups import Group
-from tt_policy_nodes.control.limits import joint_limits, parse_urdf
+from tt_policy_nodes.control.limits import Limits, joint_limits, joint_types, parse_urdf
 from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import Message
@@ -30,9 +31,22 @@ class RobotDescription:
         self._groups, self._on_change = [group for group in groups if group.action.route], on_change
         self.limits = {group.name: group.limits for group in self._groups}
         self._text: str | None = None
-        name = robot.urdf_topic or "/robot_description"
-        self.topic = host.subscribe(name, "std_msgs/msg/String", Qos(transient_local=True), self._take).topic
+        self._types: dict[str, str] = {}
+        self._wrapping: set[str] = set()
+        self.urdf_limits = {group.name: _free(group) for group in self._groups}  # the URDF's alone
+        # In a namespace, the robot's own description overrules the one at the root.
+        names = [robot.urdf_topic] if robot.urdf_topic else ["robot_description", "/robot_description"]
+        topics = {host.resolve(name): name for name in names}
+        self.topic, self._best_rank = next(iter(topics)), len(topics)
+        for rank, name in enumerate(topics.values()):
+            host.subscribe(name, "std_msgs/msg/String", Qos(transient_local=True), partial(self._take, rank))
         self.problem = f"No URDF has come on {self.topic}, the robot file's urdf_topic." if robot.urdf_topic else None
+
+    def note_wrapping(self, joints: set[str]) -> None:
+        """Joints whose positions wrap are continuous, with or without a URDF."""
+        if joints != self._wrapping:
+            self._wrapping = joints
+            self._apply_types()
 
     def cannot_start(self, group: Group, measured: np.ndarray) -> str | None:
         """Why not, if a group is so far outside its limits that a first command within them would be a leap."""
@@ -64,7 +78,16 @@ class RobotDescription:
             )
         return findings
 
-    def _take(self, message: Message) -> None:
+    def _apply_types(self) -> None:
+        types = {**self._types, **dict.fromkeys(self._wrapping, "continuous")}
+        for group in self._groups:
+            if group.has_joints:
+                self.limits[group.name] = self.limits[group.name].typed([types.get(it) for it in group.columns])
+
+    def _take(self, rank: int, message: Message) -> None:
+        if rank > self._best_rank:
+            return
+        self._best_rank = rank
         try:
             urdf = parse_urdf(message.data)
             joints = joint_limits(urdf)
@@ -78,4 +101,12 @@ class RobotDescription:
         if message.data != self._text:
             self._text = message.data
             self.limits.update(limits)
+            self.urdf_limits.update({it.name: _free(it).narrowed(it.columns, joints) for it in self._groups})
+            self._types = joint_types(urdf)
+            self._apply_types()
             self._on_change(urdf)
+
+
+def _free(group: Group) -> Limits:
+    infinite = np.full(len(group.columns), np.inf)
+    return Limits(-infinite, infinite, infinite)

@@ -17,6 +17,7 @@ from tt_policy_nodes.messages.codec import SECOND, Message
 from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.messages.images import COMPRESSED_IMAGE, IMAGE
 from tt_policy_nodes.nodes.host import Host
+from tt_policy_nodes.nodes.policy.blindness import Blindness
 from tt_policy_nodes.nodes.policy.sources import (
     ArraySource,
     BrokenFrameError,
@@ -72,6 +73,7 @@ class RobotInputs:
         self.state = {key: self._state(key, robot.state[key]) for key in embodiment.state}
         self.needed: list[Source] = [*self.cameras.values(), *self.state.values()]
         self._measured = {group.name: self._measurement(group) for group in groups if group.action.route}
+        self._steadiness = {it: it.steadiness for it in self.topics_of if isinstance(it, JointSource) and it.steadiness}
 
     def problems(self, now: int) -> list[str]:
         """A sentence for each input that is missing or too old."""
@@ -80,7 +82,7 @@ class RobotInputs:
     def describe(self, source: Source, now: int) -> str:
         """What is wrong with an input that is missing or too old."""
         topics, limit = self.topics_of[source], source.window.max_age
-        where = f"{source.name} ({', '.join(topic.name for topic in topics)})"
+        where = self._where(source)
         advice = " ".join(filter(None, (topic.diagnosis(limit) for topic in topics)))
         late = [words for words, part in source.parts().items() if part.updated is None or now - part.updated > limit]
         heard = any(topic.subscription.received for topic in topics)
@@ -117,7 +119,40 @@ class RobotInputs:
     def measured(self, group: str, now: int) -> np.ndarray | None:
         """Where a commanded group is, in ROS units: its joints' positions, its pose, or its state key's values."""
         source = self._measured[group]
-        return source.at(now) if source and source.age(now) <= source.window.max_age else None
+        return source.at(now) if source and self.is_measured(group, now) else None
+
+    def is_measured(self, group: str, now: int) -> bool:
+        source = self._measured[group]
+        if source is None or source.age(now) > source.window.max_age:
+            return False
+        return not (isinstance(source, JointSource) and source.steadiness and source.steadiness.problem(now))
+
+    def measurement_age(self, group: str, now: int) -> int:
+        source = self._measured[group]
+        return int(min(max(source.age(now), 0), source.window.max_age)) if source else 0
+
+    def last_stamp(self, group: str) -> tuple[int, int] | None:
+        """That of the last message with a group's joints, and its arrival."""
+        source = self._measured[group]
+        return source.last_stamp if source else None
+
+    def unsteadiness(self, now: int) -> str | None:
+        """Why some joints' positions cannot be believed."""
+        for source, steadiness in self._steadiness.items():
+            if problem := steadiness.problem(now):
+                return f"{self._where(source)}: {problem}"
+        return None
+
+    def wrapping_joints(self) -> set[str]:
+        """Those that have been seen to pass from one end of a turn to the other."""
+        return {joint for steadiness in self._steadiness.values() for joint in steadiness.wrapping}
+
+    def blindness(self, remedy: str) -> str | None:
+        """What is wrong with the picture of a camera whose `when_blind` is `remedy`."""
+        for key, camera in self.cameras.items():
+            if camera.blindness and camera.blindness.problem and self._robot.cameras[key].when_blind == remedy:
+                return f"{self._where(camera)} {camera.blindness.problem}."
+        return None
 
     def discard(self, error: BrokenFrameError) -> None:
         camera = error.frame.camera
@@ -126,12 +161,23 @@ class RobotInputs:
 
     def clear(self) -> None:
         for source in self.topics_of:
+            source.last_stamp = None
             for part in source.parts().values():
                 part.clear()
+        for steadiness in self._steadiness.values():
+            steadiness.clear()
         for frames in self._transforms.values():
             frames.clear()
         for topic in self.topics.values():
             topic.clear()
+
+    def _where(self, source: Source) -> str:
+        return f"{source.name} ({', '.join(topic.name for topic in self.topics_of[source])})"
+
+    def _pose(self, now: int) -> np.ndarray:
+        """Every measured position that is known."""
+        sources = [it for it in self.topics_of if it in self._steadiness or isinstance(it, (PoseSource, TfSource))]
+        return np.concatenate([np.zeros(0), *(values for it in sources if (values := it.at(now)) is not None)])
 
     def _samples(self, source: Source, time: int, offsets: Sequence[int]) -> list:
         """One for each offset, or none at all."""
@@ -172,7 +218,9 @@ class RobotInputs:
 
     def _camera(self, key: str) -> CameraSource:
         camera = self._robot.cameras[key]
-        source = CameraSource(f"cameras.{key}", self._window(camera, self._embodiment.video_history), camera.size)
+        window = self._window(camera, self._embodiment.video_history)
+        blindness = None if camera.when_blind == "ignore" else Blindness(self._pose)
+        source = CameraSource(f"cameras.{key}", window, camera.size, blindness)
         type_name = COMPRESSED_IMAGE if camera.is_compressed else IMAGE
         self._listen(source, [camera.topic], type_name, self._qos([camera.topic], _CAMERA_DEPTH), source.take)
         return source

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from concurrent.futures import Future
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from xml.etree.ElementTree import Element
@@ -19,7 +20,7 @@ from tt_policy_nodes.nodes.diagnostics import Level, Recent
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.lease import Lease
 from tt_policy_nodes.nodes.parameters import Parameters
-from tt_policy_nodes.nodes.policy.checks import check_inputs, check_limits, check_state
+from tt_policy_nodes.nodes.policy.checks import check_actions, check_inputs, check_limits, check_state
 from tt_policy_nodes.nodes.policy.chunks import ACTION_CHUNK, ActionChunk, chunk_message
 from tt_policy_nodes.nodes.policy.description import RobotDescription
 from tt_policy_nodes.nodes.policy.inference import Request
@@ -35,6 +36,8 @@ from tt_policy_nodes.policy.chunking import Overlap
 from tt_policy_nodes.policy.interface import Policy
 from tt_policy_nodes.policy.registry import load_policy, read_embodiment
 
+_LINGER = 1.5  # seconds that the last hold gets at exit
+_MAX_SKEW = SECOND // 20  # by which an observation may be later than the request for it
 _NO_INSTRUCTION = "There is no instruction. Set the parameter 'instruction', or publish one on ~/instruction."
 
 
@@ -64,6 +67,8 @@ class PolicyNode:
         self._state = PolicyState.AUTOSTART if settings.autostart else PolicyState.DISABLED
         self._cause = ""  # of the last transition, for the status
         self._request: Request | None = None
+        self._waiting: tuple[Request, ActionChunk] | None = None  # until it is known where the controllers are
+        self._is_closed = False
         self._observed: int | None = None  # the next observation must be later than this
         self._last_time = 0
         self._instruction = ""
@@ -88,17 +93,35 @@ class PolicyNode:
         return self._state.is_enabled
 
     def close(self) -> None:
-        self._handle(Event.DISABLE, self._host.now())
+        self._is_closed = True
+        with ExitStack() as steps:  # in reverse, and each even if the fault that ends the node strikes in another
+            steps.callback(lambda: self._motion.flush(self._host.now()))
+            steps.callback(self._host.linger, self._has_stopped, _LINGER)
+            steps.callback(self._report.publish_state, "disabled")
+            steps.callback(lambda: self._handle(Event.DISABLE, self._host.now()))
+            self._supervise()
+
+    def _has_stopped(self) -> bool:
+        if self._host.failure is not None:  # the host calls nothing any more
+            self._supervise()
+            self._motion.tick(self._host.now())
+        return not self._motion.is_stopping
 
     # Callbacks
 
     def _tick(self) -> None:
+        self._supervise()
         missing = self._advance()
+        self._play_waiting(self._last_time)
         self._motion.tick(self._last_time)
-        self._report.update(self._status(missing), self._instruction)
+        if not self._is_closed:
+            self._report.update(self._status(missing), self._instruction)
 
     def _on_enable(self, enable: bool) -> tuple[bool, str]:
+        self._supervise()
         self._advance(infer=False)
+        if self._is_closed:
+            return not enable, "The node is ending."
         if not enable:
             self._handle(Event.DISABLE, self._last_time)
             return True, "Disabled."
@@ -118,12 +141,19 @@ class PolicyNode:
         self._instruction, self._instruction_error = text if text.strip() else "", None
 
     def _on_description(self, urdf: Element) -> None:
-        if self._motion.limits_differ(self._description.limits):
-            self._hold("The URDF's limits have changed.", self._host.now())
+        self._supervise()
+        now = self._host.now()
+        if self._motion.limits_differ(self._description.limits) or self._waiting:
+            self._hold("The URDF's limits have changed.", now)
+        errors = [finding.text for finding in self._check_ranges(now, with_state=False) if finding.level == "error"]
+        if errors and self.enabled:
+            self._handle(Event.FAULT, now, " ".join(errors))
         self._views.describe(urdf)
 
     def _on_clock_jump(self) -> None:
-        self._hold("The clock went back.", self._last_time)
+        was_moving = self._motion.is_moving
+        self._motion.lose_time(self._last_time, self._host.now())
+        self._hold("The clock went back.", self._host.now(), was_moving=was_moving)
         self._cancel_request()
         self._inputs.clear()
         self._schedule.forget_time()
@@ -131,19 +161,31 @@ class PolicyNode:
 
     # Changes of state
 
-    def _handle(self, event: Event, reached: int, cause: str = "") -> None:
-        """Follow TRANSITIONS. `reached` is the time up to which the motion has been played."""
+    def _supervise(self) -> None:
+        """Before anything is sent. Input messages come too often for this, and send nothing."""
+        now = self._host.now()
+        self._keep_time(now)
+        self._motion.supervise(now, self.enabled)
+        self._schedule.pace = self._motion.timeline.pace
+
+    def _keep_time(self, now: int) -> None:
+        if cause := self._motion.keep_time(now):
+            self._hold(cause, now, was_moving=True)
+
+    def _handle(self, event: Event, now: int, cause: str = "") -> None:
+        """Follow TRANSITIONS."""
         if (state := TRANSITIONS[self._state].get(event)) is None:
             return
         if self.enabled and not state.is_enabled:
-            self._motion.hold(reached, self._host.now())
-            self._motion.outputs.release()
+            self._motion.hold(now)
+            self._motion.release(now)
             self._cancel_request()
             self._lease.release()
-            self._observed = reached
+            self._observed = now
         self._state, self._cause = state, cause
 
     def _enable(self, now: int) -> tuple[bool, str]:
+        self._motion.look_at_graph(now)
         findings = self._check(now)
         if errors := [finding.text for finding in findings if finding.level == "error"]:
             return False, f"Not enabled. {' '.join(errors)}"
@@ -155,36 +197,41 @@ class PolicyNode:
         for warning in warnings:
             self._host.log.warning(warning)
         self._handle(Event.ENABLE, now)
+        self._supervise()
         self._schedule.forget_time()
         return True, " ".join(["Enabled.", *warnings])
 
     def _check(self, now: int) -> list[Finding]:
-        ranges = list(check_state(self.robot, self.policy.embodiment, self._inputs, now))
-        if not self._settings.check_state_range:
-            ranges = [replace(finding, level="warning") for finding in ranges if finding.level != "ok"]
-        topics = self._motion.outputs.unsubscribed_topics()
         return [
             *check_inputs(self.robot, self._inputs, now),
-            *ranges,
+            *self._check_ranges(now, with_state=True),
             *check_limits(self._groups, self._description, self._inputs, now),
-            *(Finding("warning", f"No controller listens on {topic}.") for topic in topics),
+            *(Finding("warning", warning) for output in self._motion.outputs for warning in output.warnings()),
         ]
 
-    def _hold(self, cause: str, reached: int, event: Event = Event.HOLD) -> None:
-        """Keep the robot where the motion had brought it at the time `reached`."""
+    def _check_ranges(self, now: int, with_state: bool) -> list[Finding]:
+        embodiment = self.policy.embodiment
+        ranges = list(check_state(self.robot, embodiment, self._inputs, now)) if with_state else []
+        actions = list(check_actions(self._groups, embodiment, self._description, self._inputs, now))
+        ranges += _as_warnings(actions) if self._settings.dry_run else actions
+        return ranges if self._settings.check_state_range else _as_warnings(ranges)
+
+    def _hold(self, cause: str, now: int, event: Event = Event.HOLD, was_moving: bool = False) -> None:
+        self._waiting = None
         if self._request:
             self._request.may_command = False
         if not self.enabled:
             return
-        if self._motion.is_moving:
+        if was_moving or self._motion.is_moving:
             self._holds += 1
-            self._motion.hold(reached, self._host.now())
             self._cancel_request()
-            self._observed = reached  # the next chunk skips no rows, so it must have seen the robot at rest
-        self._handle(event if self._settings.auto_resume else Event.FAULT, reached, cause)
+            self._observed = now  # the next chunk skips no rows, so it must have seen the robot at rest
+        self._motion.hold(now)
+        self._handle(event if self._settings.auto_resume else Event.FAULT, now, cause)
         self._report.update(self._status(), self._instruction)
 
     def _cancel_request(self) -> None:
+        self._waiting = None
         if self._request:
             self._request.cancelled = True
 
@@ -193,20 +240,23 @@ class PolicyNode:
     def _advance(self, infer: bool = True) -> str | None:
         """Bring the state up to now, and ask for a chunk if one is due. Gives the inputs that are missing for that."""
         self._last_time = now = self._host.now()
+        self._keep_time(now)
         missing = " ".join(self._inputs.problems(now)) or (None if self._instruction else _NO_INSTRUCTION)
-        if cause := missing or self._overdue(now) or self._instruction_error or self._cannot_command(now):
+        if cause := missing or self._overdue(now) or self._instruction_error or self._cannot_command():
             self._hold(cause, now)
         elif self._motion.has_run_out(now):
             self._on_chunk_end(now)
         waits_for_rest = self._motion.is_moving and self._settings.join == "stop_and_go"
-        if infer and not (missing or self._request or waits_for_rest):
+        if self._motion.is_stopping and self.enabled and not cause:
+            self._observed, waits_for_rest = now, True
+        if infer and not (missing or self._request or self._waiting or waits_for_rest or self._is_closed):
             self._ask(now, may_command=not cause)
         return missing
 
-    def _cannot_command(self, now: int) -> str | None:
+    def _cannot_command(self) -> str | None:
         if not self.enabled:
             return None
-        return self._description.problem or self._motion.outputs.problem() or self._motion.stall(now)
+        return self._description.problem or self._motion.supervisor.fault or self._inputs.blindness("hold")
 
     def _overdue(self, now: int) -> str | None:
         limit = self._settings.inference_timeout
@@ -219,6 +269,8 @@ class PolicyNode:
             self._motion.finish(now)
             self._observed = now
             self._schedule.forget_time()
+        elif self._waiting:
+            self._hold("The chunk ran out while a controller had not confirmed the last one.", now)
         elif self._request and not self._frame_error:
             self._hold(self._missed_deadline(max(now - self._request.asked, self._schedule.delay)), now, Event.LATE)
         else:
@@ -233,8 +285,8 @@ class PolicyNode:
         )
 
     def _ask(self, now: int, may_command: bool) -> None:
-        timeline = self._motion.timeline
-        is_due = self._schedule.is_due(now, timeline.end)
+        timeline, lead = self._motion.timeline, self._motion.outputs.lead
+        is_due = self._schedule.is_due(now, None if timeline.end is None else timeline.end - lead)
         if not is_due or (observation := self._inputs.observe(self._observed)) is None:
             return
         if self._state is PolicyState.AUTOSTART:
@@ -244,10 +296,17 @@ class PolicyNode:
         overlap = None
         # In a dry run the robot has not followed the last chunk, so there is nothing to continue.
         continues = self._motion.is_moving and self._settings.join == "rtc" and not self._settings.dry_run
-        if continues and (rows := self._schedule.overlap(now, observation.time, timeline.origin)):
+        if continues and (
+            rows := self._schedule.overlap(now + lead, _on_our_clock(observation.time, now), timeline.origin)
+        ):
             overlap = Overlap(elapsed=rows[0], frozen=rows[1], rate=self._settings.rtc_ramp_rate)
         request = Request(
-            now, observation, self._instruction, overlap, self._views.subscribed(), may_command and self.enabled
+            now,
+            observation,
+            self._instruction,
+            overlap,
+            self._views.subscribed(),
+            may_command and self.enabled and not self._cannot_command(),
         )
         self._request, self._observed = request, observation.time
         self._schedule.asked(now)
@@ -255,6 +314,7 @@ class PolicyNode:
         self._host.infer(work, partial(self._on_answer, request))
 
     def _on_answer(self, request: Request, answer: Future[tuple[ActionChunk, EncodedViews]]) -> None:
+        self._supervise()
         self._advance(infer=False)  # a stop that is due must come before the answer is used
         self._request, self._frame_error, now = None, None, self._last_time
         try:
@@ -279,23 +339,30 @@ class PolicyNode:
     def _use(self, request: Request, chunk: ActionChunk, now: int) -> None:
         age, delay = now - chunk.observed, max(now - request.asked, self._schedule.delay)
         if request.may_command:
-            if self._motion.is_moving:
-                self._motion.join(chunk, now)
-            elif self._state is PolicyState.TOO_SLOW and not self._schedule.keeps_up(age, delay):
+            is_too_slow = self._state is PolicyState.TOO_SLOW and not self._schedule.keeps_up(age, delay)
+            if is_too_slow:
                 self._handle(Event.HOLD, now, self._missed_deadline(delay))  # or it would stop and go, unasked
             else:
-                self._start(chunk, now)
+                self._waiting = request, chunk
+                self._play_waiting(now)
         self._chunks.publish(chunk_message(chunk, self._groups, self.robot.fps, self._sequence))
         self._sequence += 1
         self._latency.add(age / 1e6)
 
-    def _start(self, chunk: ActionChunk, now: int) -> None:
+    def _play_waiting(self, now: int) -> None:
+        if self._waiting is None:
+            return
+        request, chunk = self._waiting
         try:
-            self._motion.start(chunk, now)
+            if self._motion.is_moving:
+                is_done = self._motion.join(chunk, _on_our_clock(chunk.observed, request.asked), now)
+            elif is_done := self._motion.start(chunk, now):
+                self._handle(Event.START, now)
         except InputError as error:
+            is_done = True
             self._handle(Event.CANNOT_START, now, str(error))
-        else:
-            self._handle(Event.START, now)
+        if is_done:
+            self._waiting = None
 
     # Diagnostics
 
@@ -313,10 +380,17 @@ class PolicyNode:
         if self._state is PolicyState.AUTOSTART:
             return Status(Level.OK, "waiting", "Collecting the earlier frames that the checkpoint needs.")
         if self._state is PolicyState.DISABLED:
-            return Status(Level.OK, "disabled", "Disabled: chunks only. Call ~/enable to move the robot.")
+            return self._healthy("disabled", "Disabled: chunks only. Call ~/enable to move the robot.")
         if self._settings.dry_run:
-            return Status(Level.OK, "dry_run", "Dry run: no command is sent.")
-        return Status(Level.OK, "running", "Running.")
+            return self._healthy("dry_run", "Dry run: no command is sent.")
+        pace = self._motion.timeline.pace
+        return self._healthy(
+            "running", "Running." if pace == 1 else f"Running. Speed scaling is at {100 * pace:.0f} %."
+        )
+
+    def _healthy(self, state: str, text: str) -> Status:
+        warnings = [self._motion.supervisor.warning, self._inputs.blindness("warn"), self._inputs.blindness("hold")]
+        return Status(Level.WARN if any(warnings) else Level.OK, state, " ".join([text, *filter(None, warnings)]))
 
     def _figures(self) -> dict[str, object]:
         return {
@@ -328,6 +402,15 @@ class PolicyNode:
             **self._latency.summary("latency_ms"),
             **self._motion.figures(),
         }
+
+
+def _as_warnings(findings: list[Finding]) -> list[Finding]:
+    return [replace(finding, level="warning") for finding in findings if finding.level != "ok"]
+
+
+def _on_our_clock(observed: int, asked: int) -> int:
+    """The stamps of a robot whose clock is ahead would put every row too late."""
+    return observed if observed - asked <= _MAX_SKEW else asked
 
 
 def _load_policy(robot: Robot, parameters: Parameters, device: Device) -> Policy:

@@ -11,8 +11,11 @@ class PolicySettings(Settings):
 
     autostart = setting(False, "Enable once, as soon as the checks pass. Ignored after a run that ended in a fault.")
     dry_run = setting(False, "Send no command. While enabled, limit hits and seams are still counted.")
+    open_loop = setting(False, "The robot is a recording, which does not follow. That is then only reported.")
     auto_resume = setting(True, "Carry on once the cause of a hold is gone. False disables the policy instead.")
-    check_state_range = setting(True, "Refuse to enable on a state in other units or far from training. False warns.")
+    check_state_range = setting(
+        True, "Refuse to enable on a state or action in other units or far from training. False warns."
+    )
     ease_in_speed = setting(1.0, "Top speed from rest, in rad/s. Poses travel at a quarter of it in m/s.", 0.01, 10.0)
     inference_timeout = setting(20.0, "Seconds after which a chunk is too old to start from.", 0.01, 3600.0)
 
@@ -25,6 +28,7 @@ class PolicySettings(Settings):
     replan_interval = setting(0.2, "Seconds between observations, or less if the chunk would end too soon.", 0.0, 60.0)
     rtc_ramp_rate = setting(6.0, "Higher lets a chunk leave the last sooner after its frozen rows.", 0.1, 100.0)
     blend_time = setting(1.0, "The most seconds in which the offset at a seam fades.", 0.05, 10.0)
+    command_delay = setting(0.05, "The most seconds that a trajectory takes to reach its controller.", 0.001, 1.0)
     command_rate = setting(100.0, "Streamed commands, and checks of input ages, a second.", 10.0, 1000.0)
 
 

@@ -1,4 +1,4 @@
-"""The policy's status on /diagnostics, in the log and in RViz."""
+"""The policy's status on /diagnostics and ~/state, in the log and in RViz."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from tt_policy_nodes.messages.codec import SECOND
+from tt_policy_nodes.messages.codec import SECOND, make
+from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.diagnostics import Level
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.policy.inputs import RobotInputs
@@ -30,12 +31,14 @@ class StatusReporter:
         self, host: Host, inputs: RobotInputs, views: Views, figures: Callable[[], Mapping[str, object]]
     ) -> None:
         self._host, self._inputs, self._views, self._figures = host, inputs, views, figures
-        self._shown = ""
+        self._states = host.publisher("~/state", "std_msgs/msg/String", Qos(transient_local=True))
+        self._shown = self._state = ""
         self._published = self._logged = 0
 
     def update(self, status: Status, instruction: str) -> None:
         """A new state or cause is published at once, and a lasting one again from time to time."""
         now = self._host.now()
+        self.publish_state(status.state)
         wording = _NUMBER.sub("", status.text)
         is_new = wording != self._shown
         if not is_new and 0 <= now - self._published < _PERIOD:
@@ -47,6 +50,11 @@ class StatusReporter:
         if is_new or (status.level != Level.OK and not 0 <= now - self._logged < _LOG_AGAIN):
             self._logged, log = now, self._host.log
             {Level.OK: log.info, Level.WARN: log.warning}.get(status.level, log.error)(status.text)
+
+    def publish_state(self, state: str) -> None:
+        if state != self._state:
+            self._state = state
+            self._states.publish(make(self._states.type, data=state))
 
     def _input_figures(self, now: int) -> dict[str, object]:
         figures: dict[str, object] = {}

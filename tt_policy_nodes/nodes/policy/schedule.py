@@ -12,11 +12,19 @@ _MARGIN = 1.5  # the next inference may take this much longer than the slowest r
 
 class ReplanSchedule:
     def __init__(self, rows: int, fps: float, interval: float) -> None:
-        self._rows, self._step, self._interval = rows, SECOND / fps, interval * SECOND
-        self.horizon = (rows - 1) * self._step
+        self._rows, self._full_step, self._interval = rows, SECOND / fps, interval * SECOND
+        self.pace = 1.0  # below 1 while speed scaling stretches the chunks
         self._delays: deque[int] = deque(maxlen=8)
         self._is_warm = False
         self._asked: int | None = None
+
+    @property
+    def horizon(self) -> float:
+        return (self._rows - 1) * self._step
+
+    @property
+    def _step(self) -> float:
+        return self._full_step / self.pace
 
     @property
     def delay(self) -> int:
@@ -36,7 +44,7 @@ class ReplanSchedule:
 
     def is_due(self, now: int, end: int | None) -> bool:
         """`end` is that of the running chunk, if there is one."""
-        if self._asked is None or now - self._asked >= self._interval:
+        if self._asked is None or now - self._asked >= self._interval / self.pace:
             return True
         return end is not None and (not self._delays or end - now <= _MARGIN * self.delay + 3 * self._step)
 

@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from tt_policy_nodes.control.following import may_grip
 from tt_policy_nodes.control.frames import Pose, TransformBuffer
 from tt_policy_nodes.control.history import History
+from tt_policy_nodes.control.steadiness import Steadiness
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import Message
 from tt_policy_nodes.messages.images import image_size, to_rgb
+from tt_policy_nodes.nodes.policy.blindness import Blindness
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Window:
 class Source(ABC):
     def __init__(self, name: str, window: Window) -> None:
         self.name, self.window = name, window
+        self.last_stamp: tuple[int, int] | None = None  # of joints: the last message's, and its arrival
 
     @abstractmethod
     def parts(self) -> Mapping[str, History[Any]]:
@@ -70,9 +74,12 @@ class Frame:
 
     def rgb(self) -> np.ndarray:
         try:
-            return to_rgb(self.message)
+            rgb = to_rgb(self.message)
         except InputError as error:
             raise BrokenFrameError(self, error) from error
+        if self.camera.blindness:
+            self.camera.blindness.look_at(rgb)
+        return rgb
 
 
 class BrokenFrameError(InputError):
@@ -82,9 +89,9 @@ class BrokenFrameError(InputError):
 
 
 class CameraSource(_Single):
-    def __init__(self, name: str, window: Window, size: tuple[int, int]) -> None:
+    def __init__(self, name: str, window: Window, size: tuple[int, int], blindness: Blindness | None = None) -> None:
         super().__init__(name, window)
-        self._size = size
+        self._size, self.blindness = size, blindness
 
     def take(self, message: Message, stamp: int, now: int) -> None:
         if (size := image_size(message)) != self._size:
@@ -93,6 +100,8 @@ class CameraSource(_Single):
                 f"Change the camera's mode or {self.name}.size."
             )
         self.history.add(stamp, Frame(self, stamp, message), now)
+        if self.blindness:
+            self.blindness.take(message.data, now)
 
 
 class ArraySource(_Single):
@@ -146,6 +155,8 @@ class JointSource(Source):
         self.joints, self.field = tuple(joints), field
         self._histories = {joint: window.history() for joint in joints}
         self._parts = {f"the {field} of joint {joint}": history for joint, history in self._histories.items()}
+        firm = [joint for joint, grips in zip(joints, may_grip(name, self.joints), strict=True) if not grips]
+        self.steadiness = Steadiness(firm) if field == "position" else None
 
     def parts(self) -> Mapping[str, History[Any]]:
         return self._parts
@@ -160,6 +171,9 @@ class JointSource(Source):
                 continue
             if math.isfinite(value):
                 history.add(stamp, value, now)
+                self.last_stamp = stamp, now
+                if self.steadiness:
+                    self.steadiness.add(joint, value, stamp, now)
             else:
                 broken.append(joint)
         if broken:

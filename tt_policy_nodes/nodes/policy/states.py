@@ -1,7 +1,7 @@
 """When the policy may command the robot. `PolicyNode._handle` is the only code that changes its state.
 
-Commands are sent only in an enabled state, and the robot moves only in RUNNING. Only ENABLE leads into an enabled
-state. Every way out of them sends a hold if the robot moves, drops the pending chunk and ends the device's lease.
+A motion is commanded only in RUNNING; in other states the robot is at most coming to rest. Only ENABLE leads into an
+enabled state. Every way out of them holds a robot that moves, drops the pending chunk and ends the device's lease.
 """
 
 from enum import Enum, auto
@@ -24,7 +24,7 @@ class Event(Enum):
     ENABLE = auto()  # ~/enable with true, or autostart, once the checks pass and the device is leased
     DISABLE = auto()  # ~/enable with false, or the node closes
     FAULT = auto()  # an unusable action, a device error, a lost server; without auto_resume, HOLD and LATE too
-    HOLD = auto()  # an input, the instruction, the URDF, a controller or the clock fails, or inference times out
+    HOLD = auto()  # the supervisor finds a fault; an input, the instruction, the URDF or the clock fails; a time-out
     LATE = auto()  # the chunk ran out while the next was being computed
     START = auto()  # the robot sets off from rest
     CANNOT_START = auto()  # autostart's checks failed, or a motion cannot begin where the robot is

@@ -1,0 +1,10 @@
+"""benchmarks/fault_mix.py runs the same for a million events."""
+
+import pytest
+
+from support.fault_mix import COMBINATIONS, FaultMix
+
+
+@pytest.mark.parametrize("seed", range(COMBINATIONS))
+def test_no_mix_of_faults_makes_a_step_and_the_robot_moves_again(tmp_path, seed):
+    assert FaultMix(tmp_path, seed).run(6).faults

@@ -1,0 +1,14 @@
+"""ros2_control's message types, for machines that lack control_msgs. The fields are Jazzy's, in wire order."""
+
+CONTROLLER_STATE = "control_msgs/msg/JointTrajectoryControllerState"
+
+_PARTS = ("reference", "feedback", "error", "output")
+_FIELDS = (
+    "std_msgs/Header header",
+    "string[] joint_names",
+    *(f"trajectory_msgs/JointTrajectoryPoint {part}" for part in _PARTS),
+    "string[] multi_dof_joint_names",
+    *(f"trajectory_msgs/MultiDOFJointTrajectoryPoint multi_dof_{part}" for part in _PARTS),
+    "float64 speed_scaling_factor",
+)
+DEFINITIONS = {CONTROLLER_STATE: "\n".join(_FIELDS)}
