@@ -26,7 +26,7 @@ def milliseconds(route: str, scaling: float) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         model = embodiment({"arm": key(7)}, {"arm": key(7)})
         loop = Loop(Path(folder), route, script, model=model, start=[0.0] * 7, joints=JOINTS)
-    loop.lag, loop.delay, loop.controller.scaling, loop.world.encodes = 0.08, 0.01, scaling, True
+    loop.lag, loop.delay, loop.controller.scaling = 0.08, 0.01, scaling
     motion, times = loop.run(1).node._motion, []
     supervise = motion.supervise
 

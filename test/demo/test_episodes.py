@@ -23,6 +23,11 @@ def test_the_arm_reaches_the_named_block(seed, join, latency):
     assert world.outcome.success, world.outcome.text
 
 
+def test_real_time_chunking_is_no_rougher_than_blending():
+    rtc, blend = (run_episode(ArmWorld, 3, parameters={"join": join}).outcome for join in ("rtc", "blend"))
+    assert rtc.measures["jerk"] <= blend.measures["jerk"]
+
+
 def test_the_instruction_decides_which_block(monkeypatch):
     monkeypatch.setattr(
         arm_body, "instruction", lambda colour: f"reach the {'red' if colour != 'red' else 'blue'} block"

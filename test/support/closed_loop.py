@@ -1,11 +1,10 @@
 """The policy node in a closed loop: a link that delays and loses, a controller, servos, and the robot's own clock.
 
-Nothing is encoded, so that long runs are quick. Faults are attributes and methods of `Loop`.
+Little is encoded, so that long runs are quick. Faults are attributes and methods of `Loop`.
 """
 
 import math
 from collections import deque
-from types import SimpleNamespace
 
 import numpy as np
 import yaml
@@ -51,14 +50,13 @@ class _Host(LockstepHost):
 
 class _World(World):
     events = 0  # callbacks of the node
-    encodes = False  # what it is sent
 
     def take(self, topic, message):
         self.output[topic].append((self.time, message))
         self.on_message(topic, message)
 
     def send(self, topic, message):
-        if self.encodes:
+        if topic == STATE:  # the node reads its bytes
             super().send(topic, message)
             return
         self.offer(topic, type_of(message))
@@ -70,7 +68,7 @@ class _World(World):
     def _hand_over(self, subscription, message):
         subscription.received += 1
         try:
-            subscription.callback(SimpleNamespace(decode=lambda: message) if subscription.lazy else message)
+            subscription.callback(message)
         except InputError as error:
             self.host.drop(subscription, error)
 

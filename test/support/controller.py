@@ -79,7 +79,7 @@ class TrajectoryController:
         point, none = message_class("trajectory_msgs/msg/JointTrajectoryPoint"), np.zeros(0)
         reference = point(*map(np.array, self._reference), none, none, _EMPTY_STATE.reference.time_from_start)
         fields = {"header": header(now), "joint_names": self.joints, "reference": reference}
-        scaling = self.scaling if self.rules == "jazzy" else 1.0  # Humble's message has no such field
+        scaling = self.scaling if self.rules == "jazzy" else 0.0  # as Humble's message ends, which has no such field
         return type(_EMPTY_STATE)(**{**vars(_EMPTY_STATE), **fields, "speed_scaling_factor": scaling})
 
     def seconds_left(self, now):

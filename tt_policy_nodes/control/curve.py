@@ -23,7 +23,7 @@ class Curve:
 
     def at(self, time: int) -> tuple[np.ndarray, np.ndarray]:
         """The value and its change per second."""
-        index = int(np.searchsorted(self.times, time, side="right")) - 1
+        index = int(self.times.searchsorted(time, "right")) - 1
         if index < 0 or index == len(self.times) - 1 or self.shape == "steps":
             return self.values[max(index, 0)], np.zeros(self.values.shape[1])
         length = int(self.times[index + 1] - self.times[index])

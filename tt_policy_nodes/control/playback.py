@@ -117,10 +117,14 @@ class Playback:
             each.lag += (1 - report.scaling) * elapsed
             each.slack = max(each.slack + abs(report.scaling - before) * elapsed, abs(1 - report.scaling) * each.doubt)
             each.time = report.time
-        errors = [np.abs(each.curve.at(each.time - round(each.lag))[0] - report.positions).max() for each in judged]
+        expected = [each.curve.at(each.time - round(each.lag)) for each in judged]
+        errors = [np.abs(position - report.positions).max() for position, _ in expected]
         is_exact = min(errors, default=1.0) < _EXACT
-        for each, error in zip(judged, errors, strict=True):
-            each.fits = (bool(each.slack) or not is_exact or error < _INEXACT) and _locate(each, report)
+        for each, error, (_, velocity) in zip(judged, errors, expected, strict=True):
+            if error < _INEXACT and not each.shift and _has_velocity(report, velocity):
+                each.fits = True
+            else:
+                each.fits = (bool(each.slack) or not is_exact or error < _INEXACT) and _locate(each, report)
         if not judged:
             return
         if not any(each.fits for each in judged):
@@ -154,6 +158,10 @@ def _is_over(sent: _Sent) -> bool:
     return not curve.slopes[first:].any() and bool((curve.values[first:] == curve.values[-1]).all())
 
 
+def _has_velocity(report: Report, velocity: np.ndarray) -> bool:
+    return report.velocities is None or (np.abs(report.velocities - velocity) - 0.1 * np.abs(velocity)).max() <= 0.02
+
+
 def _locate(sent: _Sent, report: Report) -> bool:
     """Look for the report on the curve, near where the cursor should be."""
     curve, expected, reach = sent.curve, sent.time - round(sent.lag), round(sent.slack) + _JITTER
@@ -165,8 +173,7 @@ def _locate(sent: _Sent, report: Report) -> bool:
             if attempt == 4 or np.abs(error).max() < _INEXACT or square < 1e-12:
                 break
             cursor = min(max(cursor + round(error @ velocity / square * SECOND), expected - reach), expected + reach)
-        wrong = 0 if report.velocities is None else np.abs(report.velocities - velocity) - 0.1 * np.abs(velocity)
-        return cursor if np.abs(error).max() <= ON_CURVE and np.max(wrong) <= 0.02 else None
+        return cursor if np.abs(error).max() <= ON_CURVE and _has_velocity(report, velocity) else None
 
     if (cursor := refined(expected + sent.shift)) is None:
         times = expected + np.arange(-32, 33) * reach // 32

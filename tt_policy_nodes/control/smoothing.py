@@ -19,6 +19,7 @@ from tt_policy_nodes.control.limits import Limits
 _FINEST_GRID = SECOND // 50
 _MOST_KNOTS = 120  # a longer motion gets a coarser grid
 _CUTOFF = 2 * math.pi * 2.5  # rad/s: what wiggles faster than this in the rows is taken for noise
+_KINK = 2 * math.pi * 3.0  # rad/s, likewise, without a limit that asks for it
 _NO_LIMIT = 1e30  # the solver's infinity
 
 
@@ -49,6 +50,17 @@ def smoothed(wanted: Curve, running: Curve, limits: Limits, step: float) -> Curv
     values[0] = position
     spline = Curve(times, values, "cubic", (control[2:] - control[:-2]) / (2 * seconds))
     return spline if first == begin else chained(running.between(begin, first), spline)
+
+
+def without_kinks(rows: np.ndarray, step: float) -> np.ndarray:
+    """Whittaker's smoother, which keeps any parabola and does not lag. `step` is between the rows."""
+    return rows[0] + _whittaker(len(rows), step / SECOND) @ (rows - rows[0])  # so that still rows stay exactly so
+
+
+@lru_cache(maxsize=8)
+def _whittaker(count: int, seconds: float) -> np.ndarray:
+    jerks = np.diff(np.eye(count), 3, axis=0) / (_KINK * seconds) ** 3
+    return np.linalg.inv(np.eye(count) + jerks.T @ jerks)
 
 
 class _Program:

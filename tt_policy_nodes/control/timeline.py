@@ -14,9 +14,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tt_policy_nodes.control.curve import SECOND, SMOOTHSTEP_PEAK, Curve, cubic, still
+from tt_policy_nodes.control.following import may_grip
 from tt_policy_nodes.control.groups import Group
 from tt_policy_nodes.control.limits import Limits
-from tt_policy_nodes.control.smoothing import smoothed
+from tt_policy_nodes.control.smoothing import smoothed, without_kinks
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.rotations import aligned, turn_towards, unit
 
@@ -42,12 +43,15 @@ class _Fade:
 
 
 class Timeline:
-    def __init__(self, groups: Iterable[Group], fps: float, blend_time: float, ease_speed: float) -> None:
+    def __init__(
+        self, groups: Iterable[Group], fps: float, blend_time: float, ease_speed: float, has_kinks: bool = False
+    ) -> None:
+        """Real-time chunking `has_kinks`, where a chunk's frozen rows meet its free ones."""
         self.groups = {group.name: group for group in groups}
         self.limits: dict[str, Limits] = {name: group.limits for name, group in self.groups.items()}
         self.pace = 1.0  # the share of the training data's speed at which the next chunk is played
         self.step = self._full_step = SECOND / fps  # between the running chunk's rows
-        self._blend_time, self._ease_speed = blend_time, ease_speed
+        self._blend_time, self._ease_speed, self._has_kinks = blend_time, ease_speed, has_kinks
 
         self.curves: dict[str, Curve] = {}
         self.departure = 0  # when `curves` take over from the ones before
@@ -160,6 +164,10 @@ class Timeline:
         bounded = np.clip(rows, *self._bounds(name))
         hits = self.speed_hits if group.kind == "joint_velocities" else self.position_hits
         hits[name] += int((bounded != rows)[max(int(places[1]), 0) :].any(axis=1).sum())
+        if running and self._has_kinks and group.is_placed and not group.is_discrete:
+            # A gripper's sudden closing is meant.
+            is_kept = group.has_joints & may_grip(name, group.columns)
+            bounded = np.where(is_kept, bounded, without_kinks(bounded, self._full_step))
 
         targets = _interpolated(bounded, np.floor(places) if group.is_discrete else places)
         if running:

@@ -1,6 +1,7 @@
 """ros2_control's message types, for machines that lack control_msgs. The fields are Jazzy's, in wire order."""
 
 CONTROLLER_STATE = "control_msgs/msg/JointTrajectoryControllerState"
+CONTROLLER_STATE_HEAD = f"{CONTROLLER_STATE}Head"  # our name for its first bytes, which every release shares
 
 _PARTS = ("reference", "feedback", "error", "output")
 _FIELDS = (
@@ -11,4 +12,7 @@ _FIELDS = (
     *(f"trajectory_msgs/MultiDOFJointTrajectoryPoint multi_dof_{part}" for part in _PARTS),
     "float64 speed_scaling_factor",
 )
-DEFINITIONS = {CONTROLLER_STATE: "\n".join(_FIELDS)}
+DEFINITIONS = {
+    CONTROLLER_STATE: "\n".join(_FIELDS),
+    CONTROLLER_STATE_HEAD: "\n".join([*_FIELDS[:2], "float64[] positions", "float64[] velocities"]),
+}

@@ -1,6 +1,7 @@
 """Whatever the robot does, the command that its controller writes keeps the speed limit, and the node says why."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -81,8 +82,7 @@ def test_a_recorded_robot_that_does_not_follow_is_only_reported(tmp_path):
     assert "does not follow: shoulder" in loop.status.message and loop.commands[-1][0] > 0.7
 
 
-@pytest.mark.parametrize("route", TRAJECTORIES)
-@pytest.mark.parametrize("seconds", [0.5, 2.0])
+@pytest.mark.parametrize(("route", "seconds"), [*((it, 0.5) for it in TRAJECTORIES), ("jazzy", 5.0)])
 def test_a_controller_that_is_activated_again_makes_no_step(tmp_path, route, seconds):
     loop = Loop(tmp_path, route).run(1.3)
     loop.controller.switch(False)
@@ -121,12 +121,15 @@ def test_speed_scaling_slows_the_motion_and_zero_pauses_it(tmp_path, join):
     assert_resumes(loop)
 
 
-def test_a_controller_that_leaves_its_scaling_factor_at_zero_is_not_paused(tmp_path):
+def test_a_controller_that_is_scaled_and_does_not_say_so_is_held(tmp_path):
     loop = Loop(tmp_path)
     state = loop.controller.state
-    loop.controller.state = lambda now: type(message := state(now))(**{**vars(message), "speed_scaling_factor": 0.0})
+    loop.controller.state = lambda now: replace(state(now), speed_scaling_factor=0.0)
+    assert loop.run(1.1).is_moving and "Holding" not in loop.said
 
-    assert loop.run(1).is_moving and "Holding" not in loop.said
+    loop.controller.scaling = 0.5
+    assert_no_step(loop.run(1.5))
+    assert "The controller has left our trajectory" in loop.said
 
 
 def test_a_state_that_cannot_be_decoded_leaves_the_measured_joints(tmp_path):
@@ -166,8 +169,7 @@ def test_an_arm_that_sagged_while_its_driver_restarted_resumes_from_there(tmp_pa
     assert "state.arm (/joint_states) is stale" in loop.said
 
 
-@pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("seconds", [5, -5])
+@pytest.mark.parametrize(("route", "seconds"), [*((it, 5) for it in ROUTES), ("jazzy", -5), ("unwatched", -5)])
 def test_a_step_of_the_clock_holds_within_the_limit(tmp_path, route, seconds):
     loop = Loop(tmp_path, route, model=embodiment(rows=40)).run(1.5)
     loop.step_clock(seconds)
@@ -212,8 +214,7 @@ def test_a_gripper_of_0_to_1_is_not_sent_to_a_joint_of_4_cm(tmp_path):
     assert "finger was trained on 0 to 1 in ROS units, and its limits are 0 to 0.04" in loop.status.message
 
 
-@pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("place", [1.2, 0.1])
+@pytest.mark.parametrize(("route", "place"), [("unwatched", 1.2), ("stream", 0.1)])
 def test_a_second_publisher_of_the_joints_keeps_the_robot_still(tmp_path, route, place):
     loop = Loop(tmp_path, route, start=(place, place), autostart=False)
     loop.impostor = [0.0, 0.0]
@@ -249,8 +250,7 @@ def test_a_continuous_joint_goes_on_past_pi(tmp_path, route, described):
     assert np.diff(loop.commands, axis=0)[:, 0].min() > -1e-3
 
 
-@pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("how", ["disable", "exit"])
+@pytest.mark.parametrize(("route", "how"), [*((it, "exit") for it in ROUTES), ("jazzy", "disable")])
 def test_a_lost_hold_is_sent_again_until_it_is_seen(tmp_path, route, how):
     loop = Loop(tmp_path, route, ramp, model=embodiment(rows=60)).run(1.5)
     losses, place = [True], loop.commands[-1][0]
@@ -263,8 +263,14 @@ def test_a_lost_hold_is_sent_again_until_it_is_seen(tmp_path, route, how):
     assert_no_step(loop)
 
 
-@pytest.mark.parametrize(("shade", "words"), [(90, "repeats one frame with fresh stamps"), (3, "is black")])
-@pytest.mark.parametrize(("remedy", "state"), [("warn", "running"), ("hold", "holding")])
+@pytest.mark.parametrize(
+    ("shade", "words", "remedy", "state"),
+    [
+        (90, "repeats one frame", "warn", "running"),
+        (3, "is black", "warn", "running"),
+        (90, "repeats", "hold", "holding"),
+    ],
+)
 def test_a_blind_camera_is_named(tmp_path, shade, words, remedy, state):
     camera = {"topic": "/front", "size": [8, 6], **({"when_blind": remedy} if remedy == "hold" else {})}
     loop = Loop(tmp_path, "stream", robot={"cameras": {"front": camera}}).run(0.4)

@@ -11,6 +11,7 @@ from tt_policy_nodes.control.playback import Report
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import SECOND, Encoded, Message, nanoseconds
 from tt_policy_nodes.messages.control import CONTROLLER_STATE
+from tt_policy_nodes.messages.controller_state import read_state
 from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.host import Host
 
@@ -23,7 +24,7 @@ class ControllerState:
         self._host, self._topic, self._joints = host, topic, joints
         self._subscription = host.subscribe(topic, CONTROLLER_STATE, Qos("best_effort"), self._take, lazy=True)
         self._is_offered = False  # it has been heard, or has a publisher
-        self._is_foreign = False  # its definition is not the one that we have
+        self._is_foreign = False  # its messages cannot be decoded
         self._tells_scaling = False
         self.arrival: int | None = None  # of the newest usable message
         self._unread: Encoded | None = None
@@ -45,7 +46,8 @@ class ControllerState:
             return None
         message = None
         try:
-            report = self._report(message := encoded.decode(), self._received)
+            message, factor = read_state(encoded.data)
+            report = self._report(message, factor or 0.0, self._received)
         except InputError as error:
             self._is_foreign = message is None and (self._is_foreign or self.arrival is None)
             self._host.drop(self._subscription, error)
@@ -75,12 +77,11 @@ class ControllerState:
             self._period += 0.1 * (min(interval, 3 * self._period) - self._period) if self._period else interval
         self._unread, self._received, self._is_offered = message, now, True
 
-    def _report(self, message: Message, arrival: int) -> Report:
-        names, reference = list(message.joint_names), message.reference
+    def _report(self, message: Message, scaling: float, arrival: int) -> Report:
+        names, positions, velocities = message.joint_names, message.positions, message.velocities
         if missing := [joint for joint in self._joints if joint not in names]:
             raise InputError(f"The controller has no joint {missing[0]}, only {', '.join(names)}.")
-        scaling = getattr(message, "speed_scaling_factor", 1.0)  # Humble has none
-        if len(reference.positions) != len(names) or not np.isfinite(reference.positions).all():
+        if len(positions) != len(names) or not np.isfinite(positions).all():
             raise InputError("The reference does not hold a finite position for each joint.")
         if not 0 <= scaling < math.inf:
             raise InputError(f"The speed scaling factor is {scaling}.")
@@ -88,6 +89,6 @@ class ControllerState:
         self._tells_scaling |= scaling > 0
         scaling = scaling if self._tells_scaling else 1.0
         order = [names.index(joint) for joint in self._joints]
-        has_velocities = len(reference.velocities) == len(names) and np.isfinite(reference.velocities).all()
-        velocities = reference.velocities[order] if has_velocities else None
-        return Report(nanoseconds(message.header.stamp) or arrival, reference.positions[order], velocities, scaling)
+        has_velocities = len(velocities) == len(names) and np.isfinite(velocities).all()
+        time = nanoseconds(message.header.stamp) or arrival
+        return Report(time, positions[order], velocities[order] if has_velocities else None, scaling)

@@ -43,7 +43,9 @@ class Motion:
         self._description, self._inputs = description, inputs
         self._stops_for_each_chunk = settings.join == "stop_and_go"
         commanded = [group for group in groups if group.action.route]
-        self.timeline = Timeline(commanded, robot.fps, settings.blend_time, settings.ease_in_speed)
+        # A replay's commands are compared with those of earlier releases, so they stay as the rows have them.
+        has_kinks = settings.join == "rtc" and not settings.open_loop
+        self.timeline = Timeline(commanded, robot.fps, settings.blend_time, settings.ease_in_speed, has_kinks)
         spans = {name: np.abs(key.high - key.low) for name, key in embodiment.actions.items()}
         travel = {group.name: spans[group.name] / np.abs(group.action.factors) for group in commanded}
         routes = {} if settings.dry_run else by_route(robot, commanded)
