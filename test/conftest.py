@@ -6,7 +6,7 @@ import pytest
 from support.paths import NO_SHARED
 from tt_policy_nodes.demo.loopback import keep_on_loopback
 
-MAY_SKIP_IN_CI = ("simulator", "card", "gpu", "full_size", "ros2_launch")
+MAY_SKIP_IN_CI = ("simulator", "card", "gpu", "full_size", "cluster", "ros2_launch")
 
 keep_on_loopback()
 
@@ -57,8 +57,9 @@ def pytest_runtest_setup(item):
 
         if problem := gpu_problem(0, float32=False):
             pytest.skip(f"needs a GPU: {problem.split('. ')[0]}")
-    if item.get_closest_marker("full_size") and "full_size" not in item.config.option.markexpr:
-        pytest.skip("runs only with -m full_size")
+    for name in ("full_size", "cluster"):
+        if item.get_closest_marker(name) and name not in item.config.option.markexpr:
+            pytest.skip(f"runs only with -m {name}")
 
 
 def _fail_if_skipped_in_ci(report):

@@ -10,10 +10,10 @@ from support.paths import ROOT
 PACKAGE = ROOT / "tt_policy_nodes"
 # Each part may import itself and those on earlier lines.
 LAYERS = [
-    {"errors", "resources", "moved"},
+    {"errors", "resources", "moved", "terminal"},
     {"files", "rotations"},
     {"backends"},
-    {"device"},
+    {"device", "fleet"},
     {"policy"},
     {"groot", "planner"},
     {"control"},
@@ -61,7 +61,7 @@ def test_nothing_outside_groot_imports_it():
     assert {part for _, part, name in imports() if name.startswith("tt_policy_nodes.groot")} == {"groot"}
 
 
-@pytest.mark.parametrize(("library", "owner"), [("rclpy", "ros"), ("ttnn", "backends")])
+@pytest.mark.parametrize(("library", "owner"), [("rclpy", "ros"), ("ttnn", "backends"), ("ray", "fleet")])
 def test_one_part_imports_each_optional_library(library, owner):
     assert {part for _, part, name in imports() if name.split(".")[0] == library} == {owner}
 

@@ -16,6 +16,7 @@ from tt_policy_nodes.cli.main import main
 from tt_policy_nodes.control.robot_file import load_robot
 from tt_policy_nodes.nodes.assembly import node_class
 from tt_policy_nodes.nodes.parameters import Parameters
+from tt_policy_nodes.replay import Result
 from tt_policy_nodes.replay.arguments import node_setups
 
 PINNED = (STORED / "surface.txt").read_text().splitlines()
@@ -72,6 +73,12 @@ def test_the_stored_output_bag_is_what_a_replay_gives(tmp_path):
     assert only_keys_of(wanted["messages"], got["messages"]) == wanted["messages"]
     compared = [{check["name"]: check["compared"] for check in bag["checks"]} for bag in (wanted, got)]
     assert only_keys_of(*compared) == compared[0]
+
+
+def test_the_stored_verdict_opens_whole():
+    (stored,) = json.loads((STORED / "result.json").read_text())["bags"]
+    result = Result.from_json(stored)
+    assert result.verdict == "PASS" and only_keys_of(stored, result.to_json()) == stored
 
 
 def only_keys_of(wanted, got):

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from tt_policy_nodes.messages.codec import SECOND
-from tt_policy_nodes.replay.compare import against_motion, against_outputs, seams
+from tt_policy_nodes.replay.breakdown import breakdown
+from tt_policy_nodes.replay.compare import against_motion, against_outputs, with_outputs
+from tt_policy_nodes.replay.seams import kinks, seams
 from tt_policy_nodes.replay.signals import Rows, Signal, Track
 
 SIGNAL = Signal("arm", "arm", 0.0, "rad", ("a", "b"), "each", "/chunks", "", rows=None)
@@ -29,11 +31,14 @@ def test_the_worst_difference_is_placed():
     [
         ("distance", [1, 1], [4, 5], 5),
         ("angle", [0, 0, 0, 1], [0, 0, -math.sin(0.15), -math.cos(0.15)], 0.3),
+        ("angle", [0, 0, 0, 1], [0, 0, 0, 1.5], 0.5),
         ("each", [0, 0], [0, math.nan], math.inf),
     ],
 )
 def test_each_kind_of_output_has_its_own_measure(metric, ours, theirs, size):
-    check = against_outputs(replace(SIGNAL, metric=metric), [rows(0, ours)], [rows(0, theirs)], *LIMITS)
+    check = against_outputs(
+        replace(SIGNAL, metric=metric, columns=tuple("abcd")[: len(ours)]), [rows(0, ours)], [rows(0, theirs)], *LIMITS
+    )
     assert check.largest == pytest.approx(size)
 
 
@@ -67,3 +72,23 @@ def test_motion_counts_only_where_it_was_measured():
 def test_a_seam_is_the_jump_from_the_last_prediction():
     chunks = [rows(0, [0, 0], [1, 1], [2, 2]), rows(0.1, [1.5, 1], [7, 7]), rows(9, [0, 0], [0, 0])]
     assert seams(SIGNAL, chunks) == [(SECOND // 10, 0.5), (9 * SECOND, 7)]
+
+
+@pytest.mark.parametrize("late", [0, 0.03], ids=["on a row", "between rows"])
+def test_a_kink_lies_where_the_copied_rows_end(late):
+    chunks = [rows(0, *([step, 0] for step in range(6))), rows(0.2 + late, [2, 0], [3, 0], [4.5, 0], [6, 0])]
+    ((time, size),) = kinks(SIGNAL, chunks)
+    assert (time / SECOND, size) == pytest.approx((0.3 + late, 5))
+
+
+def test_without_copied_rows_a_kink_is_the_change_of_slope_and_not_the_jump():
+    chunks = [rows(0, [0, 0], [1, 0], [2, 0]), rows(0.1, [7, 1], [8, 1.2], [9, 9])]
+    assert kinks(SIGNAL, chunks) == [(SECOND // 10, pytest.approx(2))]
+
+
+def test_the_error_is_broken_down_by_column_and_by_row():
+    ours = [rows(0, [0, 0], [0, 0]), rows(1, [0, 0], [0, 0])]
+    errors = breakdown(SIGNAL, with_outputs(ours, [rows(0, [1, 0], [3, 0]), rows(1, [0, 0], [4, 2])]))
+    assert (errors.ahead.tolist(), errors.largest.tolist()) == ([0, 0.1], [[1, 0], [4, 2]])
+    assert errors.rms_by_column == pytest.approx([math.sqrt(26 / 4), 1])
+    assert errors.rms_by_row[:, 0] == pytest.approx([math.sqrt(1 / 2), math.sqrt(25 / 2)])

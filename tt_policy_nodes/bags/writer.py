@@ -9,11 +9,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from rosbags import interfaces
 from rosbags.rosbag2 import StoragePlugin, Writer, WriterError
 
 from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.messages.definitions import typestore
-from tt_policy_nodes.messages.endpoints import Publisher, Subscription
+from tt_policy_nodes.messages.endpoints import Publisher, Qos, Subscription
 
 
 def require_new(path: Path) -> None:
@@ -37,13 +38,18 @@ class BagWriter:
         for key, value in (custom_data or {}).items():
             self._writer.set_custom_data(key, value)
 
+    def declare(self, topic: str, type_name: str, qos: Qos) -> None:
+        """List a topic, even if no message follows. `ros2 bag play` offers it with this QoS."""
+        if topic not in self._connections:
+            with self._writing():
+                self._connections[topic] = self._writer.add_connection(
+                    topic, type_name, typestore=typestore(type_name), offered_qos_profiles=[_profile(qos)]
+                )
+
     def write(self, source: Publisher | Subscription, time: int, data: bytes) -> None:
         topic = source.topic
+        self.declare(topic, source.type, source.qos)
         with self._writing():
-            if topic not in self._connections:
-                self._connections[topic] = self._writer.add_connection(
-                    topic, source.type, typestore=typestore(source.type)
-                )
             self._writer.write(self._connections[topic], max(time, 0), data)
         self.counts[topic] = self.counts.get(topic, 0) + 1
 
@@ -64,6 +70,21 @@ class BagWriter:
                 self._writer.abort()
             self._failure = ConfigError(f"The bag {self._path} cannot be written, and is cut off: {error.strerror}.")
             raise self._failure from error
+
+
+def _profile(qos: Qos) -> interfaces.Qos:
+    reliability, durability, unset = interfaces.QosReliability, interfaces.QosDurability, interfaces.QosTime(0, 0)
+    return interfaces.Qos(
+        history=interfaces.QosHistory.KEEP_LAST,
+        depth=qos.depth,
+        reliability=reliability.BEST_EFFORT if qos.reliability == "best_effort" else reliability.RELIABLE,
+        durability=durability.TRANSIENT_LOCAL if qos.transient_local else durability.VOLATILE,
+        deadline=unset,
+        lifespan=unset,
+        liveliness=interfaces.QosLiveliness.AUTOMATIC,
+        liveliness_lease_duration=unset,
+        avoid_ros_namespace_conventions=False,
+    )
 
 
 @contextmanager

@@ -11,8 +11,11 @@ import importlib
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
+from typing import NoReturn
 
 from tt_policy_nodes.errors import PolicyNodesError
+from tt_policy_nodes.terminal import PrintableFormatter, PrintableStream, printable
 
 COMMANDS = {
     "demo": "drive a simulated arm and car with two toy models",
@@ -27,14 +30,21 @@ ERROR_STATUS = 2  # as argparse's; 1 is left for a verdict
 _OTHER_PYTHON = "Use the interpreter that has this package's dependencies. A launch file takes it as python:=PATH."
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     split = words.index("--ros-args") if "--ros-args" in words else len(words)
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="tt-policy", description="GR00T and the Diffusion Planner as ROS 2 nodes, on a card, a GPU or a CPU."
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    logging.basicConfig(format="%(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(PrintableFormatter())
+    logging.basicConfig(handlers=[handler])
     logging.getLogger("tt_policy_nodes").setLevel(logging.INFO)
     try:
         for name, summary in COMMANDS.items():
@@ -47,9 +57,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             if "ros_args" not in args:
                 parser.error(f"{args.command} takes no --ros-args")
             args.ros_args = words[split:]
-        return module.run(args)
+        with redirect_stdout(PrintableStream(sys.stdout)):
+            return module.run(args)
     except PolicyNodesError as error:
-        print(f"tt-policy: error: {error}", file=sys.stderr)
+        print(f"tt-policy: error: {printable(str(error))}", file=sys.stderr)
         return ERROR_STATUS
     except ImportError as error:
         if (error.name or "").startswith("tt_policy_nodes"):

@@ -5,8 +5,13 @@ from __future__ import annotations
 import argparse
 import math
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tt_policy_nodes.errors import ConfigError
+
+if TYPE_CHECKING:
+    from tt_policy_nodes.replay import Result
+    from tt_policy_nodes.replay.verdict_files import VerdictFiles
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "The exit status is 0 if every bag passes, 1 if one does not, and 2 if nothing could be replayed."
     )
     add = parser.add_argument
-    add("bags", nargs="+", type=_path, metavar="BAG", help="a bag's folder, or its .mcap or .db3 file")
+    add(
+        "bags",
+        nargs="+",
+        type=_path,
+        metavar="BAG",
+        help="a bag's folder or its .mcap or .db3 file, or a folder of bags",
+    )
     add("--params-file", action="append", default=[], metavar="FILE", help="a ROS parameter file; may be repeated")
     add("--node", action="append", default=[], metavar="NODE", help="policy or planner, for `/**` files")
     add("-o", "--output", type=_path, metavar="OUT_BAG", help="a new bag; for several bags, a folder of them")
@@ -32,72 +43,105 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         type=_tolerance,
         metavar="[NAME=]SIZE",
-        help="for an action group, for `trajectory`, or for all; may be repeated; inf leaves an output out",
+        help="for an action group, `trajectory`, `speed` and so on, or for all; may be repeated; inf leaves one out",
     )
     add("--horizon", type=float, default=math.inf, metavar="SECONDS", help="compare only so far into each prediction")
-    add("--report", type=_path, metavar="FILE.html", help="write a page with plots and pictures")
+    add(
+        "--report",
+        type=_path,
+        metavar="FILE.html",
+        help="write a page with plots and pictures; for several bags, an index",
+    )
     add("--json", type=_path, metavar="FILE", help="write the verdict as JSON")
     add("--junit", type=_path, metavar="FILE", help="write the verdict as JUnit XML")
+
+    add = parser.add_argument_group("several bags").add_argument
+    add("--ray-address", metavar="HOST:PORT", help="of a Ray cluster, or auto; by default a local Ray is started")
+    add(
+        "--workers",
+        type=_count,
+        metavar="N",
+        help="by default one for each card or GPU, or else each machine; 0 uses no Ray",
+    )
+    add("--fresh", action="store_true", help="take no verdict from an earlier run")
     parser.set_defaults(ros_args=[])
 
 
 def run(args: argparse.Namespace) -> int:
+    from tqdm import tqdm
     from tqdm.contrib.logging import logging_redirect_tqdm
 
-    from tt_policy_nodes.bags.writer import require_new
-    from tt_policy_nodes.files import write_text
-    from tt_policy_nodes.replay import Replayer
-    from tt_policy_nodes.replay.report import Report
-    from tt_policy_nodes.replay.result import as_json, as_junit
+    from tt_policy_nodes.replay.bag_folders import find_bags, namesake
+    from tt_policy_nodes.replay.many import Drive, Fleet
+    from tt_policy_nodes.replay.result import summary
+    from tt_policy_nodes.replay.verdict_files import VerdictFiles
 
     if not (args.output or args.expect or args.expect_motion or args.report or args.json or args.junit):
         raise ConfigError("The replay would leave nothing behind. Give -o OUT_BAG, --expect BAG or --report FILE.")
     # Before the models load, which can take minutes.
+    files = VerdictFiles(args.json, args.junit, args.report)
+    files.reserve(args.bags, [args.output, *map(_path, args.params_file)])
     if not any(bag.exists() for bag in args.bags):
         raise ConfigError(f"The bag {args.bags[0]} does not exist.")
-    outputs = _for_each(args.bags, args.output)
-    for path in filter(None, outputs):
-        require_new(path)
-    for file in filter(None, (args.report, args.json, args.junit)):
-        if file.is_dir() or file.suffix in (".mcap", ".db3", ".zstd", ".yaml"):
-            raise ConfigError(f"{file} is a folder or is named like an input. Give the verdict a file of its own.")
+    if args.ray_address and args.workers == 0:
+        raise ConfigError("--workers 0 uses no Ray, and --ray-address names one. Keep one of them.")
+    bags = find_bags(args.bags, [args.output, args.expect])
+    is_one = len(args.bags) == 1 and list(bags.values()) in (args.bags, [args.bags[0].parent])
 
-    report = Report(args.report) if args.report else None
-    results, expected = [], _for_each(args.bags, args.expect)
-    with (
-        logging_redirect_tqdm(),
-        Replayer(
-            args.params_file,
-            ros_args=args.ros_args,
-            nodes=args.node,
-            start=args.start,
-            end=args.end,
-            latency=args.latency,
-            tolerances=dict(args.tolerance),
-            horizon=args.horizon,
-            expect=None if args.expect_motion else expected[0],
-        ) as replayer,
-    ):
-        for bag, output, expect in zip(args.bags, outputs, expected, strict=True):
-            results.append(replayer.run(bag, output, expect=expect, expect_motion=args.expect_motion, report=report))
-            print(results[-1], flush=True)
-    if len(results) > 1:
-        print(f"{sum(map(bool, results))} of {len(results)} bags passed.")
-    if report:
-        report.write()
-    for file, render in ((args.json, as_json), (args.junit, as_junit)):
-        if file:
-            write_text(file, render(results))
+    def drive(name: str, bag: Path) -> Drive:
+        if is_one:
+            return Drive(name, bag, args.output, args.expect, args.expect_motion)
+        expected = args.expect and namesake(args.expect, name)
+        return Drive(name, bag, args.output and args.output / name, expected, args.expect_motion)
+
+    def show(result: Result) -> None:
+        with tqdm.external_write_mode():
+            print(result, flush=True)
+
+    with logging_redirect_tqdm():
+        if is_one and not args.ray_address:
+            return 0 if _replay_here(args, files) else 1
+        fleet = Fleet(_settings(args), files, args.ray_address, args.workers, resumes=not args.fresh)
+        results = fleet.replay([drive(name, bag) for name, bag in bags.items()], show)
+    print(summary(results))
     return 0 if all(results) else 1
 
 
-def _for_each(bags: list[Path], place: Path | None) -> list[Path | None]:
-    """`place` itself for one bag. For several it is a folder, with an entry named after each."""
-    if place is None or len(bags) == 1:
-        return [place] * len(bags)
-    names = [bag.resolve().name if bag.is_dir() else Path(bag.name.removesuffix(".zstd")).stem for bag in bags]
-    repeats = [names[:index].count(name) for index, name in enumerate(names)]
-    return [place / (f"{name}-{count + 1}" if count else name) for name, count in zip(names, repeats, strict=True)]
+def _replay_here(args: argparse.Namespace, files: VerdictFiles) -> Result:
+    from tt_policy_nodes.bags.writer import require_new
+    from tt_policy_nodes.replay import Replayer
+    from tt_policy_nodes.replay.verdict_files import require_writable
+
+    if args.output:
+        require_writable(args.output)
+        require_new(args.output)
+    report = None
+    if args.report:
+        from tt_policy_nodes.replay.report import Report  # matplotlib is slow to import
+
+        report = Report(args.report)
+    with Replayer(**_settings(args), expect=None if args.expect_motion else args.expect) as replayer:
+        result = replayer.run(
+            args.bags[0], args.output, expect=args.expect, expect_motion=args.expect_motion, report=report
+        )
+    print(result, flush=True)
+    files.write([result])
+    if report:
+        report.write()
+    return result
+
+
+def _settings(args: argparse.Namespace) -> dict[str, Any]:
+    """Replayer's."""
+    times = {name: getattr(args, name) for name in ("start", "end", "latency", "horizon")}
+    nodes = {"params_files": args.params_file, "ros_args": args.ros_args, "nodes": args.node}
+    return {**nodes, **times, "tolerances": dict(args.tolerance)}
+
+
+def _count(text: str) -> int:
+    if not text.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of 0 or more")
+    return int(text)
 
 
 def _path(text: str) -> Path:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tt_policy_nodes.backends.choice import BACKENDS, PRECISIONS, TRAITS, has_card
 from tt_policy_nodes.bags.reader import Bag
 from tt_policy_nodes.errors import InputError
-from tt_policy_nodes.messages.autoware import TRAJECTORY
+from tt_policy_nodes.messages.autoware import CANDIDATE_TRAJECTORIES, TRAJECTORY
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TYPE
 from tt_policy_nodes.nodes.policy.chunks import ACTION_CHUNK
 
@@ -24,7 +24,8 @@ class Origin(NamedTuple):
 
 def origin_of(bag: Bag) -> Origin | None:
     """None for a bag without chunks or trajectories, which no model made."""
-    if not any(topic.count and topic.type in (ACTION_CHUNK, TRAJECTORY) for topic in bag.topics.values()):
+    predictions = ACTION_CHUNK, TRAJECTORY, CANDIDATE_TRAJECTORIES
+    if not any(topic.count and topic.type in predictions for topic in bag.topics.values()):
         return None
     recorded = bag.custom_data()
     backend, precision = recorded.get(BACKEND_KEY) or _backend_in_diagnostics(bag), recorded.get(PRECISION_KEY)

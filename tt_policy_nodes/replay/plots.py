@@ -12,12 +12,16 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from tt_policy_nodes.messages.codec import SECOND
+from tt_policy_nodes.replay.breakdown import Breakdown
 from tt_policy_nodes.replay.result import Check
 from tt_policy_nodes.replay.signals import Rows, Signal, Track
+from tt_policy_nodes.terminal import one_line
 
 _OURS, _EXPECTED, _RECORDED, _WORST, _MAP = "#0072b2", "#e69f00", "#222222", "#d0002a", "#c4c4c4"
 _WIDTH = 11  # inches
 _MOST_PLANS = 60
+
+Series = Mapping[str, Sequence[tuple[int, float]]]  # times and values, by a label
 
 # Names come from users' files, and a dollar sign in one is no formula.
 _styled = rc_context({"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False})
@@ -37,7 +41,7 @@ def columns_in_time(
     down = math.ceil(len(signal.columns) / across)
     figure = Figure((_WIDTH, 0.6 + 1.7 * down), layout="constrained")
     for column, name in enumerate(signal.columns):
-        axes = figure.add_subplot(down, across, column + 1, title=name, ylabel=signal.unit)
+        axes = figure.add_subplot(down, across, column + 1, title=one_line(name), ylabel=signal.unit_of(column))
         for messages, colour, label in ((theirs, _EXPECTED, "expected"), (ours, _OURS, "predicted")):
             lines = [
                 np.column_stack([(rows.stamp - start) / SECOND + rows.times, rows.values[:, column]])
@@ -72,7 +76,7 @@ def plans_on_map(
     axes = figure.add_subplot(xlabel="x in the map, m", ylabel="y, m")
     for plans, colour, label in ((theirs, _EXPECTED, "expected"), (ours, _OURS, "planned")):
         if plans:
-            shown = [rows.values for rows in plans[:: math.ceil(len(plans) / _MOST_PLANS)]]
+            shown = [rows.values[:, :2] for rows in plans[:: math.ceil(len(plans) / _MOST_PLANS)]]
             axes.add_collection(LineCollection(shown, colors=colour, linewidths=0.9, alpha=0.6, label=label))
     if tracks:
         axes.plot(
@@ -84,8 +88,8 @@ def plans_on_map(
         )
     if check and check.largest:
         worst = min(ours, key=lambda rows: abs((rows.stamp - start) / SECOND - (check.worst_time or 0)))
-        axes.plot(*worst.values.T, color=_WORST, linewidth=1)
-        place = worst.values[np.abs(worst.times - (check.worst_ahead or 0)).argmin()]
+        axes.plot(*worst.values[:, :2].T, color=_WORST, linewidth=1)
+        place = worst.values[np.abs(worst.times - (check.worst_ahead or 0)).argmin(), :2]
         axes.plot(*place, "o", color=_WORST, label="worst difference")
     axes.update_datalim(axes.dataLim.padded(10).get_points())
     axes.add_collection(LineCollection(borders, colors=_MAP, linewidths=0.8, zorder=0), autolim=False)
@@ -95,13 +99,35 @@ def plans_on_map(
     return _png(figure)
 
 
+def values_in_time(series: Series, unit: str, start: int) -> bytes:
+    return panels_in_time({unit: series}, start)
+
+
 @_styled
-def values_in_time(series: Mapping[str, Sequence[tuple[int, float]]], unit: str, start: int) -> bytes:
-    figure = Figure((_WIDTH, 2.3), layout="constrained")
-    axes = figure.add_subplot(xlabel="seconds", ylabel=unit)
-    for label, points in series.items():
-        axes.plot([(time - start) / SECOND for time, _ in points], [value for _, value in points], ".-", label=label)
-    axes.set_ylim(bottom=0)
+def panels_in_time(panels: Mapping[str, Series], start: int) -> bytes:
+    """A panel for each label of the vertical axis. A series keeps its colour in all."""
+    figure = Figure((_WIDTH, 0.6 + 1.7 * len(panels)), layout="constrained")
+    labels = list(dict.fromkeys(label for series in panels.values() for label in series))
+    for axes, unit in zip(figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0], panels, strict=True):
+        for label, points in panels[unit].items():
+            times, values = [(time - start) / SECOND for time, _ in points], [value for _, value in points]
+            axes.plot(times, values, ".-", color=f"C{labels.index(label)}", label=one_line(label), clip_on=False)
+        axes.set(ylabel=unit, ylim=(0, None))
+    axes.set_xlabel("seconds")
+    return _png(figure)
+
+
+@_styled
+def errors_by_row(errors: Breakdown) -> bytes:
+    """A line for each column, and a pair of panels for each unit."""
+    units = list(dict.fromkeys(errors.units))
+    figure = Figure((_WIDTH, 0.8 + 1.8 * len(units)), layout="constrained")
+    for pair, unit in zip(figure.subplots(len(units), 2, squeeze=False), units, strict=True):
+        for axes, title, sizes in zip(pair, ("largest", "RMS"), (errors.largest, errors.rms_by_row), strict=True):
+            for column, name in enumerate(errors.columns):
+                if errors.units[column] == unit:
+                    axes.plot(errors.ahead, sizes[:, column], ".-", color=f"C{column}", label=one_line(name))
+            axes.set(title=title, xlabel="seconds ahead; a dot is a row", ylabel=unit, ylim=(0, None))
     return _png(figure)
 
 
@@ -112,5 +138,5 @@ def _png(figure: Figure) -> bytes:
     if legend:
         figure.legend(legend.values(), legend, loc="outside upper right", ncols=min(len(legend), 5), frameon=False)
     data = io.BytesIO()
-    figure.savefig(data, format="png", dpi=100)
+    figure.savefig(data, format="png", dpi=130)
     return data.getvalue()

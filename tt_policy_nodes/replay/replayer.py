@@ -6,9 +6,8 @@ import logging
 import math
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,27 +17,33 @@ from tt_policy_nodes.backends.choice import TRAITS, resolve_backend
 from tt_policy_nodes.bags.reader import FOR_EVER, Bag
 from tt_policy_nodes.bags.writer import BagWriter, require_new, signals_held
 from tt_policy_nodes.device import DeviceManager
-from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError
+from tt_policy_nodes.errors import ConfigError, DeviceError, InputError, PolicyNodesError
 from tt_policy_nodes.messages.codec import SECOND
-from tt_policy_nodes.nodes.assembly import device_settings, parameter_names
+from tt_policy_nodes.messages.endpoints import Qos
+from tt_policy_nodes.nodes.assembly import device_settings
 from tt_policy_nodes.nodes.host import Host
-from tt_policy_nodes.nodes.lockstep import Lockstep, LockstepHost
-from tt_policy_nodes.nodes.parameters import Parameters
+from tt_policy_nodes.nodes.lockstep import LockstepHost
 from tt_policy_nodes.nodes.planner import PlannerNode
 from tt_policy_nodes.nodes.policy import PolicyNode
 from tt_policy_nodes.planner import DiffusionPlanner
 from tt_policy_nodes.policy import Policy
 from tt_policy_nodes.replay import compare
 from tt_policy_nodes.replay.arguments import NodeSetup, node_setups
+from tt_policy_nodes.replay.configuration import described, hosts_in
+from tt_policy_nodes.replay.goals import GoalRecorder
 from tt_policy_nodes.replay.origin import BACKEND_KEY, PRECISION_KEY, Origin, following, origin_of
 from tt_policy_nodes.replay.playback import Recorder, Unheard, clock_at, play
-from tt_policy_nodes.replay.result import Check, Result
-from tt_policy_nodes.replay.signals import signals_of
+from tt_policy_nodes.replay.result import Result
+from tt_policy_nodes.replay.signals import Signal, signals_of
+from tt_policy_nodes.replay.verdict import Judge
+from tt_policy_nodes.replay.verdict_files import VerdictFiles
+from tt_policy_nodes.terminal import one_line
 
 if TYPE_CHECKING:
     from tt_policy_nodes.replay.report import Report
 
 PathLike = str | os.PathLike[str]
+Signals = dict[LockstepHost, list[Signal]]
 
 log = logging.getLogger(__name__)
 
@@ -58,8 +63,13 @@ class Replayer:
         tolerances: float | Mapping[str, float] | None = None,
         horizon: float = math.inf,
         expect: PathLike | None = None,
+        device_id: int | None = None,
+        threads: int | None = None,
     ) -> None:
-        """With `expect`, the first bag that `run` will get as that, the models are loaded on its back end at once."""
+        """With `expect`, the first bag that `run` will get as that, the models are loaded on its back end at once.
+
+        `device_id` takes the place of the parameter, and `threads` does where that leaves the choice open.
+        """
         if not (0 <= start < end and 0 <= latency < math.inf and horizon >= 0):
             raise ConfigError("start, latency and horizon must be seconds that are not negative, and end after start.")
         self._start, self._end, self._latency, self._horizon = start, end, latency, horizon
@@ -69,8 +79,12 @@ class Replayer:
         self._policy: Policy | None = None
         self._planner: DiffusionPlanner | None = None
         self._opened: tuple[str, str] | None = None  # the back end and the precision
-        self._hosts = self._hosts_in(Unheard(0))
+        self.device_error: DeviceError | None = None  # if one ended the last run
+        self._hosts = hosts_in(Unheard(0), self._setups)
         self._settings = device_settings(self._hosts)
+        self._settings["threads"] = self._settings["threads"] or threads
+        if device_id is not None:
+            self._settings["device_id"] = device_id
         origin = None
         if expect is not None:
             with suppress(InputError), Bag(expect) as bag:  # `run` reports what is wrong with it
@@ -81,6 +95,9 @@ class Replayer:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._cleanup.close()
 
     def run(
@@ -96,9 +113,9 @@ class Replayer:
         if expect_motion and expect is None:
             expect = bag
         result = Result(str(bag), expected=None if expect is None else str(expect))
-        self._name_device(result)
+        self._name_setup(result)
         with ExitStack() as cleanup:
-            section = None
+            section = self.device_error = None
             try:
                 folder = None if output else cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tt-policy-"))
                 path = Path(output or f"{folder}/output").expanduser()
@@ -108,10 +125,10 @@ class Replayer:
                 self._require_inputs(source)
                 origin = origin_of(expected) if expected and not expect_motion else None
                 self._open_for(origin)
-                self._name_device(result)
+                self._name_setup(result)
                 result.output = str(output) if output else None
-                world = self._replay(source, path, result)
-                written = cleanup.enter_context(Bag(path))
+                world, signals = self._replay(source, path, result)
+                written = cleanup.enter_context(Bag(path / f"{path.name}.mcap"))  # its metadata is slow to parse
                 if origin and origin.precision and origin != (result.backend_name, result.precision):
                     result.warnings.insert(
                         0,
@@ -120,16 +137,19 @@ class Replayer:
                     )
                     log.warning("Warning: %s", result.warnings[0])
                 if expected:
-                    result.checks = list(self._checks(world, written, expected, expect_motion))
+                    judge = self._judge_of(world, written, expected, origin)
+                    for of_node in signals.values():
+                        judge.judge(of_node, result, expect_motion)
                     result.problems += [] if result.checks else ["Nothing to compare: every tolerance is inf."]
                     result.problems += [f"In the expected bag, {damage}" for damage in expected.damage]
                 if report:
-                    section = report.draw(result, self._signals, source, written, expected, world.start)
+                    section = report.draw(result, signals, source, written, expected, world.start)
                 for damage in source.damage:
                     log.warning("Warning: in %s, %s", bag, damage)
                     result.problems.append(damage)
             except PolicyNodesError as error:
                 result.problems.append(str(error))
+                self.device_error = error if isinstance(error, DeviceError) else None
             except Exception as error:  # a full disk, or a fault of ours that this bag brings out
                 log.exception("Replaying %s failed.", bag)
                 result.problems.append(f"{type(error).__name__}: {error}")
@@ -155,30 +175,20 @@ class Replayer:
         settings = self._settings if origin is None else {**self._settings, "backend": backend, "precision": precision}
 
         # A first set of nodes loads the models and tells their topics. Each bag gets fresh ones, which log anew.
-        hosts = self._hosts_in(Unheard(0))
+        hosts = hosts_in(Unheard(0), self._setups)
         with ExitStack() as cleanup:
             self._device = cleanup.enter_context(DeviceManager(**settings))
-            signals = {
-                host: signals_of(self._node(setup, host), host) for setup, host in zip(self._setups, hosts, strict=True)
-            }
-            self._tolerances = compare.tolerances_for(self._given_tolerances, list(chain(*signals.values())))
+            nodes = {host: self._node(setup, host) for setup, host in zip(self._setups, hosts, strict=True)}
+            signals = [each for host, node in nodes.items() for each in signals_of(node, host)]
+            self._tolerances = compare.tolerances_for(self._given_tolerances, signals)
+            self._described = {host.name: described(host.parameters) for host in hosts}
             self._device.start()
-            self._hosts, self._signals, self._opened, self._cleanup = hosts, signals, choice, cleanup.pop_all()
+            self._hosts, self._opened, self._cleanup = hosts, choice, cleanup.pop_all()
 
-    def _name_device(self, result: Result) -> None:
+    def _name_setup(self, result: Result) -> None:
+        result.setup = self._described
         result.backend, result.backend_name = self._device.description, self._device.backend
         result.precision = self._device.effective_precision
-
-    def _hosts_in(self, world: Lockstep) -> list[LockstepHost]:
-        foreign = parameter_names(setup.node for setup in self._setups) | {"autostart", "open_loop"}
-        hosts = []
-        for setup in self._setups:
-            values = {**setup.values, "autostart": True, "open_loop": True}
-            if values.get("seed", -1) == -1:
-                values["seed"] = 0
-            parameters = Parameters(setup.node.PARAMETERS, values, foreign)
-            hosts.append(LockstepHost(world, setup.name, parameters, setup.namespace, setup.remappings))
-        return hosts
 
     def _node(self, setup: NodeSetup, host: Host) -> PolicyNode | PlannerNode:
         if setup.node is PlannerNode:
@@ -201,7 +211,7 @@ class Replayer:
         if self._start * SECOND > bag.end - bag.start:
             raise InputError(f"The bag is {(bag.end - bag.start) / SECOND:.1f} s long, and start is {self._start:g} s.")
 
-    def _replay(self, bag: Bag, output: Path, result: Result) -> Recorder:
+    def _replay(self, bag: Bag, output: Path, result: Result) -> tuple[Recorder, Signals]:
         start = bag.start + round(self._start * SECOND)
         stop = min(bag.start + round(min(self._end * SECOND, FOR_EVER)), FOR_EVER)
         length = (min(stop, bag.end) - start) / SECOND
@@ -210,48 +220,41 @@ class Replayer:
             stop_if_asked = cleanup.enter_context(signals_held())
             made_on = {BACKEND_KEY: result.backend_name, PRECISION_KEY: result.precision}
             writer = cleanup.enter_context(closing(BagWriter(output, made_on)))
-            world = Recorder(writer, clock_at(bag, start, self._hosts), self._latency)
+            world = GoalRecorder(writer, clock_at(bag, start, self._hosts), self._latency)
             bar = cleanup.enter_context(
-                tqdm(desc=bag.path.name, total=length, bar_format=layout, disable=None, leave=False)
+                tqdm(desc=one_line(bag.path.name), total=length, bar_format=layout, disable=None, leave=False)
             )
 
             def progress(time: int) -> None:
                 stop_if_asked()
                 bar.update(min(max((time - start) / SECOND, bar.n), length) - bar.n)
 
-            for setup, host in zip(self._setups, self._hosts_in(world), strict=True):
-                cleanup.callback(self._node(setup, host).close)
+            signals: Signals = {}
+            for setup, host in zip(self._setups, hosts_in(world, self._setups), strict=True):
+                node = self._node(setup, host)
+                cleanup.callback(node.close)
+                signals[host] = signals_of(node, host, bag)
+                topics = {each.topic: each.qos for each in host.publishers}
+                for each in signals[host]:
+                    writer.declare(each.topic, each.type, topics.get(each.topic, Qos()))
             play(bag, world, start, stop, progress)
 
         result.duration, result.messages, result.warnings = length, writer.counts, world.warnings
-        for host, signals in zip(world.hosts, self._signals.values(), strict=True):
-            if not writer.counts.get(signals[0].topic):
+        for host, (main, *_) in signals.items():
+            if not writer.counts.get(main.topic):
                 result.problems.append(
-                    f"{host.name} published nothing on {signals[0].topic}. Its last status: {world.last_status(host)}\n"
+                    f"{host.name} published nothing on {main.topic}. Its last status: {world.last_status(host)}\n"
                     + _topics([host], bag)
                 )
-        return world
+        return world, signals
 
-    def _checks(self, world: Recorder, written: Bag, expected: Bag, motion: bool) -> Iterator[Check]:
-        is_part = self._start > 0 or self._end < math.inf
-        for signals in self._signals.values():
-            has_outputs = not motion and compare.expected_topic(signals[0], expected)
-            for each in signals:
-                limits = (self._tolerances[each.setting], world.start, self._horizon)
-                topic = compare.expected_topic(each, expected)
-                if limits[0] == math.inf:
-                    continue
-                if has_outputs and topic:
-                    ours, theirs = each.read(written), each.read(expected, topic)
-                    if is_part:  # the expected run may be a longer one
-                        first = min([world.start, *(rows.stamp for rows in ours)])
-                        last = max((rows.stamp for rows in ours), default=world.time)
-                        theirs = [rows for rows in theirs if first <= rows.stamp <= last]
-                    yield compare.against_outputs(each, ours, theirs, *limits)
-                elif each.is_main:
-                    yield compare.against_motion(
-                        each, each.read(written), each.motion(expected) if each.motion else [], *limits
-                    )
+    def _judge_of(self, world: Recorder, written: Bag, expected: Bag, origin: Origin | None) -> Judge:
+        return Judge(
+            *(written, expected, self._tolerances, self._horizon, world.start, world.time),
+            is_part=self._start > 0 or self._end < math.inf,
+            is_replay=bool(origin and origin.precision),
+            named=self._given_tolerances if isinstance(self._given_tolerances, Mapping) else (),
+        )
 
 
 def replay(
@@ -267,7 +270,9 @@ def replay(
     """Replay one bag: `result = replay(bag, "policy.yaml", expect=good); assert result`. `settings` are Replayer's."""
     from tt_policy_nodes.replay.report import Report  # matplotlib is slow to import
 
-    page = Report(Path(report).expanduser()) if report else None
+    path = Path(report).expanduser() if report else None
+    VerdictFiles(report=path).reserve([Path(bag)])
+    page = Report(path) if path else None
     with Replayer(params_files, expect=None if expect_motion else expect, **settings) as replayer:
         result = replayer.run(bag, output, expect=expect, expect_motion=expect_motion, report=page)
     if page:

@@ -1,11 +1,10 @@
-"""One HTML page that needs no other file and runs no script."""
+"""What a report shows of each bag: one HTML page that needs no other file."""
 
 from __future__ import annotations
 
-import base64
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from html import escape
 from pathlib import Path
 
 import cv2
@@ -22,35 +21,20 @@ from tt_policy_nodes.nodes.lockstep import LockstepHost
 from tt_policy_nodes.planner.maps.archive import read_archive
 from tt_policy_nodes.planner.maps.osm import read_osm
 from tt_policy_nodes.replay import compare, plots
+from tt_policy_nodes.replay.breakdown import breakdown
+from tt_policy_nodes.replay.page import badge, image, page, ranking, setup_table, table, text
 from tt_policy_nodes.replay.result import Check, Result
+from tt_policy_nodes.replay.seams import kinks, seams
 from tt_policy_nodes.replay.signals import Rows, Signal, Track
+from tt_policy_nodes.replay.signals.base import only_columns, per_second
 
 _PICTURES = 5  # of each camera
-_HEAD = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>Replay report</title>
-<style>
-body { font: 15px/1.45 system-ui, sans-serif; color: #222; max-width: 1100px; margin: 2em auto; padding: 0 1em; }
-h2 { border-top: 1px solid #ccc; padding-top: 1em; overflow-wrap: anywhere; }
-img { max-width: 100%; }
-table { border-collapse: collapse; }
-th, td { text-align: left; padding: .25em 1.2em .25em 0; border-bottom: 1px solid #e4e4e4; vertical-align: top; }
-td:not(:last-child) { white-space: nowrap; }
-pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f5f5f5; padding: .7em; }
-figure { display: inline-block; margin: 0 6px 6px 0; max-width: 170px; vertical-align: top; }
-figcaption { font-size: 13px; color: #555; }
-.PASS, .FAIL, .DONE { color: white; padding: .1em .5em; border-radius: 4px; font-weight: 600; }
-.PASS { background: #1a7f37; } .FAIL { background: #c4002a; } .DONE { background: #57606a; }
-</style>
-<h1>Replay report</h1>
-"""
+
+Outputs = Sequence[tuple[Signal, list[Rows]]]
 
 
 class Report:
-    """Collects a section for each bag. Every text that goes into it passes through `escape`."""
+    """Collects a section for each bag."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -70,29 +54,30 @@ class Report:
         return "\n".join(part for host, listed in signals.items() for part in figures.of_node(host, listed))
 
     def add(self, result: Result, figures: str | None) -> None:
-        compared = f" Compared with {result.expected}." if result.expected else " Nothing was expected."
+        compared = f"Compared with {result.expected}." if result.expected else "Nothing was expected."
         parts = [
-            f'<h2 id="bag{len(self._results)}">{_badge(result.verdict)} {escape(result.bag)}</h2>',
-            f"<p>{escape(f'{result.duration:.1f} s on {result.backend}.{compared}')}</p>",
-            *(f"<pre>{escape(problem)}</pre>" for problem in result.problems),
+            f'<h2 id="bag{len(self._results)}">{badge(result.verdict)} {text(result.bag)}</h2>',
+            f"<p>{result.duration:.1f} s. {text(compared)}</p>",
+            setup_table([result]),
+            *(f"<pre>{text(problem)}</pre>" for problem in result.problems),
         ]
         if result.checks:
             heads = ("", "output", "against", "largest difference", "RMS", "tolerance", "messages", "the worst lies at")
-            parts.append(_table(heads, map(_check_cells, result.checks)))
+            parts.append(table(heads, map(_check_cells, result.checks), "checks"))
+        if result.not_compared:
+            parts.append(
+                f"<p>Not compared, since the expected bag lacks it: {text(', '.join(result.not_compared))}</p>"
+            )
         parts.append(figures or "")
         if result.warnings:
-            lines = escape("\n".join(result.warnings))
+            lines = text("\n".join(result.warnings))
             parts.append(f"<h3>The nodes' warnings</h3><pre>{lines}</pre>")
         self._results.append(result)
         self._sections.append("\n".join(parts))
 
     def write(self) -> None:
-        links = [
-            (_badge(each.verdict), f'<a href="#bag{n}">{escape(each.bag)}</a>') for n, each in enumerate(self._results)
-        ]
-        write_text(
-            self._path, "\n".join([_HEAD, _table(("", "bag"), links) if len(links) > 1 else "", *self._sections])
-        )
+        links = {place: f"#bag{place}" for place in range(len(self._results))}
+        write_text(self._path, page(ranking(self._results, links) if len(links) > 1 else "", *self._sections))
 
 
 class _Figures:
@@ -105,19 +90,20 @@ class _Figures:
         if outputs:
             yield from (self._planner if signals[0].type == autoware.TRAJECTORY else self._policy)(host, outputs)
 
-    def _policy(self, host: Host, outputs: Sequence[tuple[Signal, list[Rows]]]) -> Iterator[str]:
+    def _policy(self, host: Host, outputs: Outputs) -> Iterator[str]:
         chunks = [(record.time, record.message.decode()) for record in self._written.records([outputs[0][0].topic])]
         instructions = "\n".join(dict.fromkeys(chunk.instruction for _, chunk in chunks))
-        yield f"<h3>Instructions</h3><pre>{escape(instructions)}</pre>"
+        yield f"<h3>Instructions</h3><pre>{text(instructions)}</pre>"
         for signal, ours in outputs:
-            yield _figure(signal.name, plots.columns_in_time(signal, ours, *self._references(signal), self._start))
-        seams = {f"{signal.name} ({signal.unit})": compare.seams(signal, ours) for signal, ours in outputs}
-        title = "Seams: how far each chunk starts from the one before, before they are joined"
-        yield _figure(title, plots.values_in_time(seams, "each group's units", self._start))
+            theirs, tracks, check = self._references(signal)
+            yield _figure(signal.name, plots.columns_in_time(signal, ours, theirs, tracks, check, self._start))
+            yield from self._errors(signal, ours, theirs, tracks)
+        yield from self._seams(outputs)
         yield "<h3>What the model saw</h3>"
-        worst = max((self._checks[s.name] for s, _ in outputs if s.name in self._checks), key=_excess, default=None)
+        checks = [self._checks[signal.name] for signal, _ in outputs if signal.name in self._checks]
+        worst = max((check for check in checks if check.largest), key=lambda check: check.excess, default=None)
         for topic in sorted(name for name, topic in self._written.topics.items() if topic.type == IMAGE):
-            yield f"<p>{escape(topic)}</p><div>{''.join(self._pictures(topic, worst))}</div>"
+            yield f"<p>{text(topic)}</p><div>{''.join(self._pictures(topic, worst))}</div>"
         latency = {
             "inference, on this machine": [(time, nanoseconds(chunk.inference_time) / 1e6) for time, chunk in chunks],
             "observation to chunk, on the bag's clock": [
@@ -126,11 +112,12 @@ class _Figures:
         }
         yield _figure("The policy's latency", plots.values_in_time(latency, "ms", self._start))
 
-    def _planner(self, host: Host, outputs: Sequence[tuple[Signal, list[Rows]]]) -> Iterator[str]:
+    def _planner(self, host: Host, outputs: Outputs) -> Iterator[str]:
         ((signal, ours),) = outputs
         theirs, tracks, check = self._references(signal)
         plans = plots.plans_on_map(ours, theirs, tracks, self._borders(host), check, self._start)
         yield _figure("Plans from above", plans)
+        yield from self._errors(signal, ours, theirs, tracks)
         latency = {
             label: [(each.time, each.message.decode().data) for each in self._written.records([host.resolve(topic)])]
             for label, topic in (
@@ -142,9 +129,49 @@ class _Figures:
 
     def _references(self, signal: Signal) -> tuple[list[Rows], list[Track], Check | None]:
         """What our output is drawn beside: the expected one, the recorded motion, and the verdict."""
-        topic = self._expected and compare.expected_topic(signal, self._expected)
-        theirs = signal.read(self._expected, topic) if self._expected and topic else []
-        return theirs, signal.motion(self._source) if signal.motion else [], self._checks.get(signal.name)
+        check, theirs, recording = self._checks.get(signal.name), [], self._source
+        if self._expected and check and check.against == "motion":
+            recording = self._expected
+        elif self._expected and (topic := compare.expected_topic(signal, self._expected)):
+            theirs = signal.read(self._expected, topic)
+        tracks = signal.motion(recording) if signal.motion else []
+        return theirs, tracks if compare.is_measured(tracks) else [], check
+
+    def _errors(self, signal: Signal, ours: list[Rows], theirs: list[Rows], tracks: list[Track]) -> Iterator[str]:
+        pairs = compare.with_outputs(ours, theirs) if theirs or not tracks else compare.with_motion(ours, tracks)
+        if (errors := breakdown(signal, pairs)) is None:
+            return
+        reference = "expected output" if theirs else "recorded motion"
+        yield f"<h4>{text(signal.name)}: the error against the {reference}</h4>"
+        by_column = zip(errors.columns, errors.units, errors.largest.max(axis=0), errors.rms_by_column, strict=True)
+        cells = ([text(name), _size(largest, unit), _size(rms, unit)] for name, unit, largest, rms in by_column)
+        yield table(("", "largest", "RMS"), cells, "by-column")
+        if errors.largest.any():
+            yield image(plots.errors_by_row(errors), "png", f"{signal.name}: the error by row")
+            by_row = zip(errors.ahead, errors.largest, strict=True)
+            cells = ([f"{ahead:.3f} s", *map(_size, sizes, errors.units)] for ahead, sizes in by_row)
+            rows = table(("ahead", *errors.columns), cells, "by-row")
+            yield f"<details><summary>The largest error in each row</summary>{rows}</details>"
+
+    def _seams(self, outputs: Outputs) -> Iterator[str]:
+        """A panel for each measure and unit, so that metres never share an axis with radians."""
+        panels: dict[str, dict[str, list[tuple[int, float]]]] = defaultdict(dict)
+        cells = []
+        for whole, chunks in outputs:
+            for unit in dict.fromkeys(whole.units or [whole.unit]):
+                signal, ours = only_columns(whole, chunks, unit)
+                row = [text(signal.name)]
+                for name, measure, per in (("jump", seams, unit), ("kink", kinks, per_second(unit))):
+                    sizes = panels[f"{name}, {per}".removesuffix(", ")][signal.name] = measure(signal, ours)
+                    row.append(_size(max((size for _, size in sizes), default=None), per))
+                cells.append(row)
+        yield (
+            "<h3>Seams</h3><p>Before the node joins them: how far each chunk starts from the one before (the jump), "
+            "and how much its first step of its own differs from that one's (the kink). Under rtc a chunk starts "
+            "with copies of the earlier rows, so it has no jump, and its kink lies where the copies end.</p>"
+        )
+        yield table(("", "largest jump", "largest kink"), cells, "seams")
+        yield image(plots.panels_in_time(dict(sorted(panels.items())), self._start), "png", "Seams")
 
     def _borders(self, host: Host) -> list[np.ndarray]:
         lanelets = read_osm(host.parameters["map_path"]).lanelets if host.parameters["map_path"] else []
@@ -156,44 +183,28 @@ class _Figures:
     def _pictures(self, topic: str, worst: Check | None) -> Iterator[str]:
         chosen = set(np.linspace(0, self._written.topics[topic].count - 1, _PICTURES).round().astype(int))
         for index, record in enumerate(self._written.records([topic])):
-            image = record.message.decode()
-            time = (nanoseconds(image.header.stamp) - self._start) / SECOND
-            is_worst = worst and worst.largest and time == worst.worst_time
+            frame = record.message.decode()
+            time = (nanoseconds(frame.header.stamp) - self._start) / SECOND
+            is_worst = worst and time == worst.worst_time
             if index in chosen or is_worst:
-                _, jpeg = cv2.imencode(".jpg", to_rgb(image)[..., ::-1].copy())
+                _, jpeg = cv2.imencode(".jpg", to_rgb(frame)[..., ::-1].copy())
                 caption = f"{time:.2f} s{', the worst difference' if is_worst else ''}"
-                yield f"<figure>{_image(jpeg.tobytes(), 'jpeg', topic)}<figcaption>{caption}</figcaption></figure>"
-
-
-def _excess(check: Check) -> float:
-    return (check.largest or 0.0) / (check.tolerance or 1e-12)
+                yield f"<figure>{image(jpeg.tobytes(), 'jpeg', topic)}<figcaption>{caption}</figcaption></figure>"
 
 
 def _check_cells(check: Check) -> list[str]:
-    sizes = ["" if size is None else f"{size:.3g} {check.unit}" for size in (check.largest, check.rms)]
-    texts = (
-        check.name,
-        check.against,
-        *sizes,
-        f"{check.tolerance:g}",
+    return [
+        badge("PASS" if check.passed else "FAIL"),
+        *map(text, (check.name, check.against)),
+        *(_size(size, check.unit) for size in (check.largest, check.rms, check.tolerance)),
         str(check.compared),
-        f"{check.problem} {check.worst_place}",
-    )
-    return [_badge("PASS" if check.passed else "FAIL"), *map(escape, texts)]
+        text(f"{check.problem} {check.worst_place}"),
+    ]
 
 
-def _badge(verdict: str) -> str:
-    return f'<span class="{verdict}">{verdict}</span>'
-
-
-def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)
-    return f"<table><tr>{''.join(f'<th>{head}</th>' for head in heads)}</tr>{body}</table>"
+def _size(size: float | None, unit: str) -> str:
+    return "" if size is None else text(f"{size:.3g} {unit}".strip())
 
 
 def _figure(title: str, png: bytes) -> str:
-    return f"<h3>{escape(title)}</h3>{_image(png, 'png', title)}"
-
-
-def _image(data: bytes, kind: str, description: str) -> str:
-    return f'<img alt="{escape(description)}" src="data:image/{kind};base64,{base64.b64encode(data).decode()}">'
+    return f"<h3>{text(title)}</h3>{image(png, 'png', title)}"

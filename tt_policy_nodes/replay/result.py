@@ -5,9 +5,12 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from typing import Any
 from xml.etree import ElementTree
+
+from tt_policy_nodes.terminal import one_line, printable
 
 _NOT_IN_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
@@ -18,7 +21,7 @@ class Check:
 
     name: str
     against: str  # "outputs" or "motion"
-    unit: str
+    unit: str  # of the largest difference
     tolerance: float
     compared: int = 0  # messages
     largest: float | None = None  # the difference that is judged
@@ -33,6 +36,13 @@ class Check:
         return not self.problem and self.largest is not None and self.largest <= self.tolerance
 
     @property
+    def excess(self) -> float:
+        """The largest difference in tolerances, by which checks in unlike units are ranked."""
+        if self.problem or self.largest is None:
+            return math.inf
+        return self.largest / self.tolerance if self.tolerance else math.inf if self.largest else 0.0
+
+    @property
     def worst_place(self) -> str:
         if not self.largest:
             return ""
@@ -45,7 +55,7 @@ class Check:
             size = f"{self.largest:.3g} {self.unit}".strip()
             place = f" ({self.worst_place})" if self.worst_place else ""
             parts.append(f"largest difference {size}{place}, tolerance {self.tolerance:g}, {self.compared} compared")
-        return " ".join(filter(None, parts))
+        return one_line(" ".join(filter(None, parts)))
 
 
 @dataclass(repr=False)
@@ -63,6 +73,28 @@ class Result:
     checks: list[Check] = field(default_factory=list)
     backend_name: str = ""  # as the parameter `backend` spells it
     precision: str = ""  # the one in force
+    not_compared: list[str] = field(default_factory=list)  # topics of ours that the expected bag lacks
+    setup: dict[str, dict[str, Any]] = field(default_factory=dict)  # by node: its model, files and seed
+
+    @classmethod
+    def from_json(cls, bag: Mapping[str, Any]) -> Result:
+        """From an entry of the JSON's `bags`, as any release wrote it."""
+
+        def fields(given: Mapping[str, Any], **changes: Any) -> dict[str, Any]:
+            return {key: value for key, value in given.items() if key != "passed"} | changes
+
+        def check(given: Mapping[str, Any]) -> Check:
+            infinite = [key for key in ("largest", "rms") if given[key] is None and given["compared"]]
+            return Check(**fields(given, **dict.fromkeys(infinite, math.inf)))
+
+        return cls(**fields(bag, checks=[check(each) for each in bag["checks"]]))
+
+    def to_json(self) -> dict[str, Any]:
+        def plain(check: Check) -> dict[str, object]:
+            values = asdict(check).items()
+            return {key: None if value == math.inf else value for key, value in values} | {"passed": check.passed}
+
+        return asdict(self) | {"passed": self.passed, "checks": [plain(check) for check in self.checks]}
 
     @property
     def passed(self) -> bool:
@@ -72,42 +104,71 @@ class Result:
     def verdict(self) -> str:
         return "FAIL" if not self.passed else "PASS" if self.checks else "DONE"
 
+    @property
+    def worst_check(self) -> Check | None:
+        return max(self.checks, key=lambda check: check.excess, default=None)
+
+    @property
+    def headline(self) -> str:
+        """The worst that there is to say, on one line."""
+        if self.problems:
+            return one_line(self.problems[0].partition("\n")[0])
+        return str(worst) if (worst := self.worst_check) and worst.excess else ""
+
     def __bool__(self) -> bool:
         return self.passed
 
     def __repr__(self) -> str:
         """All that a failed `assert` should show."""
         written = f", written to {self.output}" if self.output else ""
-        lines = [f"{self.verdict} {self.bag}: {self.duration:.1f} s, {sum(self.messages.values())} messages{written}"]
-        lines += [f"  {line}" for problem in self.problems for line in problem.splitlines()]
+        count = sum(self.messages.values())
+        lines = [one_line(f"{self.verdict} {self.bag}: {self.duration:.1f} s, {count} messages{written}")]
+        lines += [f"  {line}" for problem in self.problems for line in printable(problem).splitlines()]
         lines += [f"  {'ok  ' if check.passed else 'FAIL'} {check}" for check in self.checks]
+        lines += [f"  not compared, since the expected bag lacks it: {one_line(topic)}" for topic in self.not_compared]
         return "\n".join(lines)
 
 
-def as_json(results: Sequence[Result]) -> str:
-    def plain(check: Check) -> dict[str, object]:
-        values = asdict(check).items()
-        return {key: None if value == math.inf else value for key, value in values} | {"passed": check.passed}
+def worst_first(results: Iterable[Result]) -> list[Result]:
+    """Bags that could not be judged, and then by how many tolerances the worst check is off."""
 
-    bags = [
-        asdict(each) | {"passed": each.passed, "checks": [plain(check) for check in each.checks]} for each in results
-    ]
+    def badness(result: Result) -> tuple[bool, float, float]:
+        excesses = [check.excess for check in result.checks]
+        finite = [excess for excess in excesses if excess < math.inf]
+        return bool(result.problems), max(excesses, default=0.0), max(finite, default=0.0)
+
+    return sorted(results, key=badness, reverse=True)
+
+
+def summary(results: Sequence[Result]) -> str:
+    failed = [f"  FAIL {one_line(each.bag)}: {each.headline}" for each in worst_first(results) if not each]
+    return "\n".join([f"{len(results) - len(failed)} of {len(results)} bags passed.", *failed])
+
+
+def as_json(results: Sequence[Result]) -> str:
+    bags = [each.to_json() for each in results]
     return json.dumps({"version": 1, "passed": all(results), "bags": bags}, indent=2) + "\n"
 
 
 def as_junit(results: Sequence[Result]) -> str:
-    """A suite for each bag, with one case for the replay itself and one for each check."""
+    """A suite for each bag, with one case for the replay itself, one for each check, and the uncompared as skipped."""
     suites = ElementTree.Element("testsuites", name="tt-policy replay")
     for result in results:
         cases = [("replay", "\n".join(result.problems))]
         cases += [(check.name, "" if check.passed else str(check)) for check in result.checks]
-        failures = sum(bool(failure) for _, failure in cases)
-        suite = ElementTree.SubElement(
-            suites, "testsuite", name=result.bag, tests=str(len(cases)), failures=str(failures)
-        )
+        counts = {
+            "tests": len(cases) + len(result.not_compared),
+            "failures": sum(bool(failure) for _, failure in cases),
+            "skipped": len(result.not_compared),
+        }
+        attributes = {"name": result.bag} | {key: str(count) for key, count in counts.items()}
+        suite = ElementTree.SubElement(suites, "testsuite", attributes)
         for name, failure in cases:
             case = ElementTree.SubElement(suite, "testcase", classname=result.bag, name=name)
             if failure:
                 ElementTree.SubElement(case, "failure", message=failure.splitlines()[0]).text = failure
+        for topic in result.not_compared:
+            case = ElementTree.SubElement(suite, "testcase", classname=result.bag, name=topic)
+            ElementTree.SubElement(case, "skipped", message="Not compared: the expected bag lacks it.")
     ElementTree.indent(suites)
-    return _NOT_IN_XML.sub("?", ElementTree.tostring(suites, "unicode")) + "\n"
+    return _NOT_IN_XML.sub("?", printable(ElementTree.tostring(suites, "unicode"))) + "\n"

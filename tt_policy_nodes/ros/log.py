@@ -7,6 +7,8 @@ from typing import Any
 
 from rclpy.logging import get_logger
 
+from tt_policy_nodes.terminal import printable
+
 
 class _RosLogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -21,6 +23,7 @@ def log_through_ros() -> None:
 
 
 def write_log(logger: Any, level: int, text: str) -> None:
+    text = printable(text)
     # rclpy ties a severity to each line of code that logs.
     if level >= logging.ERROR:
         logger.error(text)
