@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from tt_policy_nodes.errors import InputError
-from tt_policy_nodes.rotations import POSE_FORMATS, from_matrices, rotation_width, to_matrices
+from tt_policy_nodes.rotations import POSE_FORMATS, from_matrices, in_range, rotation_width, to_matrices
 
 QUARTER_TURN = np.array([[1, 2, 3, 0, 0, np.sqrt(0.5), np.sqrt(0.5)]])
 
@@ -90,3 +90,31 @@ def test_degenerate_rot6d_is_refused_alike(read, rounding):
 @pytest.mark.parametrize("read", ROT6D_READERS.values(), ids=ROT6D_READERS)
 def test_rows_that_are_close_or_of_any_length_still_give_their_plane(read):
     assert read(np.array([5, 0, 0, 0.2, 1e-4, 0])) == pytest.approx(read(np.array([1.0, 0, 0, 0, 1, 0])))
+
+
+PI = np.pi
+
+
+@pytest.mark.parametrize(
+    ("form", "given", "low", "high", "wanted"),
+    [
+        ("rotvec", [3.2 - 2 * PI, 0, 0], [2.5, -1, -1], [3.7, 1, 1], [3.2, 0, 0]),
+        ("rotvec", [3, 0, 0], [-3.7, -1, -1], [-2.5, 1, 1], [3 - 2 * PI, 0, 0]),
+        ("rotvec", [3.9 - 2 * PI, 0, 0], [2.5, -1, -1], [3.7, 1, 1], [3.9, 0, 0]),  # the nearest, if none is within
+        ("rotvec", [-3, 0, 0], [-4] * 3, [4] * 3, [-3, 0, 0]),
+        ("rotvec", [0, 0, 0], [2.5, -1, -1], [3.7, 1, 1], [0, 0, 0]),
+        ("rpy", [-3, 0.1, -0.5], [2.5, -1, 0], [3.7, 1, 2 * PI], [2 * PI - 3, 0.1, 2 * PI - 0.5]),
+        ("rpy", [PI - 0.1, PI - 1.8, 0.2 - PI], [-1, 1, -1], [1, 2, 1], [-0.1, 1.8, 0.2]),
+        ("rpy", [-3, 0.1, 3], [-7] * 3, [7] * 3, [-3, 0.1, 3]),
+        ("quat_xyzw", [-0.8, 0, 0, 0.6], [0.5, -1, -1, -1], [1] * 4, [0.8, 0, 0, -0.6]),
+        ("quat_wxyz", [-0.6, 0.8, 0, 0], [0, -1, -1, -1], [1] * 4, [0.6, -0.8, 0, 0]),
+        ("quat_wxyz", [-0.6, 0.8, 0, 0], [-1] * 4, [1] * 4, [-0.6, 0.8, 0, 0]),
+        ("rot6d", [1, 0, 0, 0, 1, 0], [-1] * 6, [0] * 6, [1, 0, 0, 0, 1, 0]),
+    ],
+)
+def test_of_a_rotations_equal_forms_the_one_in_range_is_taken(form, given, low, high, wanted):
+    given, low, high, wanted = (np.array([9, 9, 9, *row], float) for row in (given, low, high, wanted))
+    chosen = in_range(given[None], form, low, high)
+    assert chosen[0] == pytest.approx(wanted)
+    turns = [Rotation.from_quat(POSE_FORMATS[f"xyz_{form}"].to_ros(it)[0, 3:]) for it in (given[None], chosen)]
+    assert (turns[0] * turns[1].inv()).magnitude() < 1e-9

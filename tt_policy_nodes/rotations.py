@@ -22,6 +22,7 @@ POSE_ROTATIONS: dict[PoseFormat, str] = {"xyz_rot6d": "rotation_6d", "xyz_rotvec
 POSE_COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw")
 
 _DROID_TOOL = Rotation.from_matrix([[0, 0, -1], [-1, 0, 0], [0, 1, 0]])
+_TURN = 2 * np.pi
 _SHORTEST = 1e-9
 _PARALLEL = 1e-6  # radians between two rows; float32 rounding alone parts them by a tenth of this
 
@@ -101,6 +102,34 @@ def from_matrices(matrices: np.ndarray, form: str) -> np.ndarray:
     if form in _MATRIX_WIDTHS:
         return matrices.reshape(-1, 9)[:, : _MATRIX_WIDTHS[form]]
     return _CHECKPOINT_FORMS[form].write(Rotation.from_matrix(matrices))
+
+
+def angles_in_range(angles: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Each angle that is outside its range, moved by whole turns into it or as near as can be."""
+    turns = np.round(((low + high) / 2 - angles) / _TURN)
+    return np.where((low <= angles) & (angles <= high), angles, angles + _TURN * turns)
+
+
+def in_range(values: np.ndarray, form: str, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Of the equal forms of each row's rotation, the one nearest to the range; the given one where that is as near.
+
+    The rotation is in the last columns, in radians. `form` is a checkpoint's or a robot file's.
+    """
+    if form in ("axis_angle", "rotvec"):
+        given = values[:, -3:]
+        turn = _TURN * given / np.maximum(np.linalg.norm(given, axis=1, keepdims=True), _SHORTEST)
+        turn[np.linalg.norm(given, axis=1) < _SHORTEST] = 0
+        forms = [given, given - turn, given + turn, given - 2 * turn]
+    elif form.startswith("quat"):
+        forms = [values[:, -4:], -values[:, -4:]]
+    elif form.startswith(("euler", "rpy")):
+        past_the_pole = values[:, -3:] * [1, -1, 1] + np.pi
+        forms = [angles_in_range(angles, low[-3:], high[-3:]) for angles in (values[:, -3:], past_the_pole)]
+    else:
+        return values
+    stacked, width = np.array(forms), forms[0].shape[1]
+    beyond = np.linalg.norm(stacked - np.clip(stacked, low[-width:], high[-width:]), axis=2)
+    return np.hstack([values[:, :-width], stacked[beyond.argmin(axis=0), np.arange(len(values))]])
 
 
 def compose(reference: np.ndarray, offsets: np.ndarray, pose_format: PoseFormat) -> np.ndarray:

@@ -175,6 +175,12 @@ def test_what_is_wrong_in_a_bag_is_named(on_bag, sensors, expected, words):
     assert words in text
 
 
+def test_a_bag_is_checked_on_its_stamps_if_they_are_another_clocks(on_bag):
+    sensors = {topic: lambda time, it=it: it(time - START + 100 * SECOND) for topic, it in SENSORS.items()}
+    status, text = on_bag(sensors)
+    assert status == 0 and "so they are the clock" in text
+
+
 def test_radians_for_degrees_are_recognised(on_bag):
     status, text = on_bag(robot=ROBOT.replace(", unit: degrees", ""))
 

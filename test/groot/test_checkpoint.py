@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from safetensors.torch import load_file, save_file
 
 from support.groot import Case, edit_json
-from support.paths import ORACLE, shared
+from support.paths import LFS_POINTER, ORACLE, shared
 from support.untrained import write_byte_tokenizer
 from tt_policy_nodes.errors import CheckpointError, ConfigError
 from tt_policy_nodes.groot import GrootPolicy
@@ -142,6 +142,8 @@ def statistics(change):
 GAIN = "action_head.vlln.weight"
 DAMAGES = [
     ("n17", cut_shard, r"model-00002-of-00002\.safetensors is cut off"),
+    ("n17", lambda folder: (folder / "model.safetensors").write_bytes(LFS_POINTER), r"safetensors is only a git-lfs"),
+    ("n17", lambda folder: (folder / "statistics.json").write_bytes(LFS_POINTER), r"\.json is only a git-lfs pointer"),
     ("n17", lose_shard, r"model-00001-of-00002\.safetensors is missing"),
     ("n17", escape, r"index\.json names the shard '\.\./other"),
     ("n17", lambda folder: (folder / "model.safetensors").unlink(), r"model\.safetensors is missing"),
@@ -200,6 +202,15 @@ def test_a_damaged_checkpoint_names_the_file_and_the_cause(copied, device, versi
     damage(folder)
     with pytest.raises(CheckpointError, match=words):
         Case(CASE[version]).load(folder, device)
+
+
+def test_a_training_runs_folder_names_its_checkpoints(tmp_path, device):
+    for name in ("checkpoint-10000/config.json", "checkpoint-2000/adapter_config.json", "experiment_cfg/conf.json"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text("{}")
+    for attempt in (lambda: read_embodiment(tmp_path, None), lambda: GrootPolicy.load(tmp_path, device)):
+        with pytest.raises(CheckpointError, match=r"one of its subfolders: checkpoint-2000, checkpoint-10000\.$"):
+            attempt()
 
 
 def test_an_unknown_embodiment_lists_what_each_known_one_needs(tiny, device):

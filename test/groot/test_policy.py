@@ -133,6 +133,44 @@ def test_frozen_rows_keep_their_absolute_targets_while_the_robot_moves(tiny, dev
     assert any(abs(second[key][6:-5] - first[key][11:]).max() > 1e-3 for key in first)
 
 
+def test_steps_continue_the_previous_targets_and_end_up_added_to_the_measured_state(copied, device):
+    folder, case = copied("n17"), Case("n17/so101")
+    edit_json(
+        folder / "processor_config.json", lambda c: modalities(c)["action"]["action_configs"][0].update(rep="DELTA")
+    )
+    one_degree = {"min": [-1] * 5, "q01": [-1] * 5, "max": [1] * 5, "q99": [1] * 5}
+    edit_json(folder / "statistics.json", lambda s: s["new_embodiment"]["action"]["single_arm"].update(one_degree))
+    policy = started(case, folder, device)
+
+    def chunks(add_steps):
+        policy.reset(seed=0)
+        overlaps = None, Overlap(elapsed=5, frozen=3)
+        return [
+            policy.act(case.video, case.state, "pick", None, it, add_steps=add_steps)["single_arm"] for it in overlaps
+        ]
+
+    (first, second), steps = chunks(True), chunks(False)
+    sums = [case.state["single_arm"] + it.cumsum(axis=0) for it in steps]
+    assert 0.1 < abs(steps[0]).max() <= 1
+    assert_allclose(first, sums[0], atol=1e-4)
+    assert_array_equal(second[:3], first[5:8])
+    assert_allclose(second[3], first[8] + (sums[1][3] - first[8]) / 9, atol=1e-4)
+    assert_allclose(second[11:], sums[1][11:], atol=1e-4)
+
+
+def test_uneven_rows_cannot_overlap(copied, device):
+    folder, case = copied("n17"), Case("n17/so101")
+    edit_json(folder / "processor_config.json", lambda c: modalities(c)["action"].update(delta_indices=[0, 1, 3]))
+    with pytest.raises(ConfigError, match=r"frames \[0, 1, 3\] are uneven"):
+        case.load(folder, device).act(case.video, case.state, "pick", overlap=Overlap(1, 1))
+
+
+def test_n15_samples_as_many_rows_as_it_was_trained_on(copied, device):
+    folder, case = copied("n15"), Case("n15/gr1")
+    edit_json(folder / "config.json", lambda config: config["action_head_cfg"].update(action_horizon=50))
+    assert started(case, folder, device).act(case.video, case.state, "pick")["left_arm"].shape == (50, 7)
+
+
 def test_freedom_ramps_from_the_frozen_rows():
     assert_allclose(Overlap(0, 2, rate=np.log(8)).freedom(4), [0, 0, 4 / 7, 6 / 7])
     assert not Overlap(0, 9).freedom(4).any()

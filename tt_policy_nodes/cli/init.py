@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     if stored := checkpoint.store_tokenizer(args.tokenizer):
         print(f"\nStored the tokenizer in {stored}.")
     write_text(output, "\n".join(lines) + "\n")
-    print(f"Wrote {output} for '{tag}'. Fill in its empty keys, and check it with `tt-policy doctor`.")
+    print(f"Wrote {output} for '{embodiment.tag}'. Fill in its empty keys, and check it with `tt-policy doctor`.")
     return 0
 
 
@@ -60,7 +60,9 @@ def _listing(checkpoint: Checkpoint, tag: str) -> Iterator[str]:
     if (fitting := checkpoint.data_configs(tag)) is not None:
         yield f"{tag}: stock data configs that fit: {', '.join(fitting) or 'none'}"
     else:
-        yield f"{tag}: {embodiment.rows} action rows, from frames {list(embodiment.video_history)}"
+        frames = list(embodiment.action_frames)
+        due = "" if frames == list(range(len(frames))) else f" at frames {frames}"
+        yield f"{tag}: {embodiment.rows} action rows{due}, from frames {list(embodiment.video_history)}"
     yield f"  cameras: {', '.join(embodiment.cameras)}"
     for kind, keys in (("state", embodiment.state), ("action", embodiment.actions)):
         for name, key in keys.items():
@@ -70,7 +72,8 @@ def _listing(checkpoint: Checkpoint, tag: str) -> Iterator[str]:
 def described(key: StateKey) -> str:
     ranges = ", ".join(f"{low:.4g}..{high:.4g}" for low, high in zip(key.low, key.high, strict=True))
     pose = f", a pose as {key.pose_format}" if isinstance(key, ActionKey) and key.pose_format else ""
-    return f"{key.width} value(s){pose}, in training {ranges}"
+    steps = ", steps from row to row" if isinstance(key, ActionKey) and key.steps else ""
+    return f"{key.width} value(s){pose}{steps}, in training {ranges}"
 
 
 def _name(text: str) -> str:

@@ -16,6 +16,7 @@ from tt_policy_nodes.nodes.assembly import KINDS, node_class, parameter_names
 from tt_policy_nodes.nodes.lockstep import LockstepHost
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.policy.checks import InputMonitor
+from tt_policy_nodes.nodes.policy.rows import describe_rows
 from tt_policy_nodes.policy.embodiment import Embodiment
 from tt_policy_nodes.policy.registry import read_embodiment
 from tt_policy_nodes.replay.arguments import NodeSetup, node_setups
@@ -37,6 +38,7 @@ def check_robot(args: argparse.Namespace, setup: NodeSetup, parameters: Paramete
         embodiment = read_embodiment(parameters["checkpoint"], robot.embodiment, robot.data_config)
         groups = action_groups(robot, embodiment)
         yield Finding("ok", f"The robot file fits the checkpoint's '{embodiment.tag}'.")
+        yield from (Finding("ok", line) for line in describe_rows(robot, embodiment, groups))
         if velocities := [group.name for group in groups if group.is_velocity and group.action.route]:
             yield Finding(
                 "warning",

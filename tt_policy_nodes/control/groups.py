@@ -12,8 +12,9 @@ import numpy as np
 from tt_policy_nodes.control.limits import Limits
 from tt_policy_nodes.control.moveit_limits import MoveItLimits
 from tt_policy_nodes.control.robot import Action, Kind, Robot, State
+from tt_policy_nodes.control.steps import AmbiguousStepsError, StepSum, step_sum
 from tt_policy_nodes.errors import ConfigError, InputError, choices
-from tt_policy_nodes.policy.embodiment import Embodiment
+from tt_policy_nodes.policy.embodiment import ActionKey, Embodiment
 from tt_policy_nodes.rotations import POSE_COLUMNS, POSE_FORMATS
 
 _CARRIES: dict[str, tuple[Kind, ...]] = {
@@ -35,6 +36,7 @@ class Group:
     columns: tuple[str, ...]  # in ROS units
     action: Action
     limits: Limits  # the robot file's; a URDF narrows them
+    steps: StepSum | None = None  # if the policy's rows are steps, and the group's are their sums
 
     @property
     def is_velocity(self) -> bool:
@@ -84,10 +86,7 @@ def action_groups(robot: Robot, embodiment: Embodiment) -> tuple[Group, ...]:
     _check_keys("actions", robot.actions, embodiment.actions, embodiment.tag, all_needed=False)
     for key, state in robot.state.items():
         _check_widths(f"state.{key}", state, embodiment.state[key].width)
-    groups = tuple(
-        _group(key, robot.actions.get(key, Action()), robot.state.get(key), wanted.width, wanted.pose_format)
-        for key, wanted in embodiment.actions.items()
-    )
+    groups = tuple(_group_of(key, robot, embodiment) for key in embodiment.actions)
     _check_routes(groups)
     return _with_moveit_limits(groups, MoveItLimits(robot.joint_limits)) if robot.joint_limits else groups
 
@@ -167,6 +166,32 @@ def _with_defaults(action: Action, state: State | None) -> Action:
             filled["offset"] = state.offset
         filled["frame"] = action.frame or state.frame
     return action.model_copy(update=filled)
+
+
+def has_steps(key: ActionKey) -> bool:
+    """Whether the checkpoint marks it so. The keys of a policy that was written for the first release lack the mark."""
+    return getattr(key, "steps", False)
+
+
+def _group_of(name: str, robot: Robot, embodiment: Embodiment) -> Group:
+    key, given, place = embodiment.actions[name], robot.actions.get(name, Action()), f"actions.{name}"
+    if given.steps == "none" or not (given.steps or has_steps(key)):
+        return _group(name, given, robot.state.get(name), key.width, key.pose_format)
+    if key.relative:
+        _refuse(place, "gives 'steps', but the checkpoint's rows are offsets from the state, and are added to it.")
+    start_key = name if name in robot.state else getattr(key, "reference", name)
+    group = _group(name, given, robot.state.get(start_key), key.width, None if given.twist else key.pose_format)
+    if group.is_velocity:
+        if given.steps:
+            _refuse(place, f"is of kind {group.kind}, whose rows are never added up. Remove 'steps'.")
+        return group
+    try:
+        steps = step_sum(name, start_key, group.action, robot, embodiment)
+    except AmbiguousStepsError as error:
+        if given.route or given.steps:
+            _refuse(place, f"has steps for rows, which cannot be added up: {error}")
+        return _group(name, Action(kind="other"), None, key.width, None)  # no subscriber may take them for positions
+    return replace(group, action=group.action.model_copy(update={"offset": None}), steps=steps)  # a step has no offset
 
 
 def _group(name: str, given: Action, state: State | None, width: int, pose_format: str | None) -> Group:

@@ -59,7 +59,7 @@ def check_action_range(
     group: Group, trained: StateKey, limits: Limits, urdf: Limits, measured: np.ndarray | None
 ) -> Finding | None:
     """What is amiss between an action's training range, the limits in force, the URDF's alone, and the robot's pose."""
-    if group.kind not in ("joint_positions", "joint_velocities", "pose"):
+    if group.kind not in ("joint_positions", "joint_velocities", "pose") or group.steps:  # steps start at the state
         return None
     width = 3 if group.kind == "pose" else None
     ends = group.action.to_ros(np.array([trained.low, trained.high], float))[:, :width]

@@ -93,6 +93,7 @@ class Camera(Sensor):
     topic: Topic
     size: tuple[Count, Count]  # width, height
     compressed: bool | None = None  # if absent: whether the topic's name ends in "compressed"
+    encoding: Name | None = None  # of frames that name only an OpenCV type, such as 8UC3
     when_blind: Annotated[str, _one_of("warn", "hold", "ignore")] = "warn"  # frozen or black
 
     @property
@@ -161,6 +162,7 @@ class Action(Units):
     pose: Pose | None = None
     twist: Annotated[OneOrMore[Annotated[str, _one_of(*TWIST_COLUMNS)]], AfterValidator(_distinct)] | None = None
     frame: Name | None = None
+    steps: Annotated[str, _one_of("add", "tool", "base", "none")] | None = None  # if absent, the checkpoint's mark
 
     trajectory_topic: Topic | None = None
     command_topic: Topic | None = None

@@ -44,14 +44,23 @@ class _Fade:
 
 class Timeline:
     def __init__(
-        self, groups: Iterable[Group], fps: float, blend_time: float, ease_speed: float, has_kinks: bool = False
+        self,
+        groups: Iterable[Group],
+        fps: float,
+        blend_time: float,
+        ease_speed: float,
+        has_kinks: bool = False,
+        lead: float = 0.0,
     ) -> None:
-        """Real-time chunking `has_kinks`, where a chunk's frozen rows meet its free ones."""
+        """`fps` is the rate of the rows, and row 0 is due `lead` rows after its observation.
+
+        Real-time chunking `has_kinks`, where a chunk's frozen rows meet its free ones.
+        """
         self.groups = {group.name: group for group in groups}
         self.limits: dict[str, Limits] = {name: group.limits for name, group in self.groups.items()}
         self.pace = 1.0  # the share of the training data's speed at which the next chunk is played
         self.step = self._full_step = SECOND / fps  # between the running chunk's rows
-        self._blend_time, self._ease_speed, self._has_kinks = blend_time, ease_speed, has_kinks
+        self._blend_time, self._ease_speed, self._has_kinks, self._lead = blend_time, ease_speed, has_kinks, lead
 
         self.curves: dict[str, Curve] = {}
         self.departure = 0  # when `curves` take over from the ones before
@@ -88,7 +97,9 @@ class Timeline:
         seconds = SMOOTHSTEP_PEAK * distance / (self._ease_speed * self.pace)
         self._started, self._ease_time = now, min(max(seconds, shortest), 60.0)
         self.curves, self._fades = {}, {}
-        if not self._play(now, now + round(self._ease_time * SECOND) if approach else now, rows):
+        lead = round(self._lead * self.step)
+        wait = max(round(self._ease_time * SECOND) - max(lead, 0), 0) if approach else 0
+        if not self._play(now, now + lead + wait, rows):
             raise InputError("No motion within the limits on acceleration and jerk was found.")
         self._before = {name: still(now, value) for name, value in self._rest.items()}
         if approach:  # smoothing may have made it longer
@@ -104,6 +115,7 @@ class Timeline:
         """
         origin, kept = max(observed, self._started), (self.curves, self.step)
         self.curves, self.step = {**self.curves, **(playing or {})}, self._full_step / self.pace
+        origin += round(self._lead * self.step)
         if self._first_row(now, origin) < _length(rows) and self._play(now, origin, rows):
             return True
         self.curves, self.step = kept
@@ -170,15 +182,20 @@ class Timeline:
             bounded = np.where(is_kept, bounded, without_kinks(bounded, self._full_step))
 
         targets = _interpolated(bounded, np.floor(places) if group.is_discrete else places)
+        # A chunk whose row 0 is still to come says nothing of the time before it, so the running motion goes on.
+        seam = int((places <= -0.25).sum()) if running and self._lead > 0 else 0
+        kept = np.array([start, *(self._value(name, self.curves[name], time) for time in times[1 : seam + 1].tolist())])
         if running:
-            slope = (targets[1] - targets[0]) * SECOND / (times[1] - now)
-            self.seams[name] = Seam(float(np.abs(targets[0] - start).max()), float(np.abs(slope - velocity).max()))
+            slope = (targets[seam + 1] - targets[seam]) * SECOND / (times[seam + 1] - times[seam])
+            turn = slope - (self.curves[name].at(int(times[seam]))[1] if seam else velocity)
+            self.seams[name] = Seam(float(np.abs(targets[seam] - kept[-1]).max()), float(np.abs(turn).max()))
         if group.is_discrete or group.is_velocity:
             targets[places < 0] = start  # these wait while the others approach row 0
         if not group.is_discrete:
             targets = self._eased(group, times, targets)
-            targets += self._fade(group, start - targets[0], bounded, times)
-        targets[0] = start
+            targets[seam:] += self._fade(group, kept[-1] - targets[seam], bounded, times[seam:])
+        waiting = max(seam, 1)
+        targets[:waiting] = kept[:waiting]
         return self._limited(group, times, np.clip(targets, *self._bounds(name)), velocity)
 
     def _eased(self, group: Group, times: np.ndarray, targets: np.ndarray) -> np.ndarray:

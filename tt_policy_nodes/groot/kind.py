@@ -33,7 +33,11 @@ class GrootCheckpoint(Checkpoint):
     def load(self, device: Any, **settings: Any) -> GrootPolicy:
         return GrootPolicy.load(self._source, device, **settings)
 
+    def paths(self) -> list[Path]:
+        return self._files.paths
+
     def outline(self, tag: str, data_config: DataConfig = None) -> Embodiment:
+        tag = self._files.find_tag(tag)
         if self._metadata and not data_config:
             data_config = self._metadata.all_keys(tag)
         return self._files.robots.embodiment(tag, data_config)
@@ -42,7 +46,7 @@ class GrootCheckpoint(Checkpoint):
         return self._metadata.fitting_data_configs(tag) if self._metadata else None
 
     def store_tokenizer(self, source: str | None) -> Path | None:
-        tokenizer = find_tokenizer(source, self.folder, self._files.config)
+        tokenizer = find_tokenizer(source, self._files.tokenizer_folder, self._files.config)
         return tokenizer.store() if self._files.config.uses_qwen_tokenizer else None
 
     def peer(self, tag: str, data_config: str | None, device: str) -> tuple[str, Callable[..., Any]] | None:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from tt_policy_nodes.device import Device
 from tt_policy_nodes.errors import CheckpointError, ConfigError, InputError, choices
-from tt_policy_nodes.groot.checkpoint.config import checkpoint_folder, token_grid
+from tt_policy_nodes.groot.checkpoint.config import checkpoint_folders, token_grid
 from tt_policy_nodes.groot.checkpoint.description import Description
 from tt_policy_nodes.groot.inputs.images import ImagePipeline
 from tt_policy_nodes.groot.inputs.prompt import PromptForm
@@ -21,12 +21,14 @@ from tt_policy_nodes.groot.inputs.resizing import Resizer
 from tt_policy_nodes.groot.inputs.tokenizer import find_tokenizer
 from tt_policy_nodes.policy.chunking import Chunk, Overlap, rebased
 from tt_policy_nodes.policy.embodiment import DataConfig, Embodiment
+from tt_policy_nodes.policy.steps import continued
 
 NAME = "groot"
 DEFAULT_INSTRUCTION_TOKENS, MOST_INSTRUCTION_TOKENS = 64, 1024
 CAMERA_EDGES = range(16, 8193)  # pixels
 LONGEST_ASPECT = 8
 _MOST_KEPT_FRAMES = 128  # resized ones of each camera
+_READ_BY_DEVICE = ("*config.json", "*model*.safetensors*")
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +55,7 @@ class GrootPolicy:
         self._facts = device.facts(NAME, network)
         self._random = np.random.default_rng(seed)
         self._previous: Chunk | None = None
+        self._sums: dict[str, np.ndarray] = {}  # of the previous chunk's steps
         self._acting = threading.Lock()
 
     @classmethod
@@ -70,7 +73,7 @@ class GrootPolicy:
         seed: int | None = None,
         replaces: GrootPolicy | None = None,
     ) -> GrootPolicy:
-        """Load an N1.5, N1.6 or N1.7 checkpoint from a folder or a hub name.
+        """Load an N1.5, N1.6 or N1.7 checkpoint, or a LoRA adapter of one, from a folder or a hub name.
 
         `camera_sizes` gives each camera's width and height. `data_config` is N1.5's, by name or spelled out.
         `tokenizer` is a folder or hub name with Qwen's. `letterbox` overrides the checkpoint on padding frames square.
@@ -86,20 +89,26 @@ class GrootPolicy:
         blanks = [pipeline(np.zeros((height, width, 3), np.uint8)) for width, height in sizes.values()]
         image_sizes = [(blank.shape[0], blank.shape[1]) for blank in blanks] * len(robot.video_history)
         image_tokens = [rows * columns for rows, columns in (token_grid(config, size) for size in image_sizes)]
-        weights = checkpoint_folder(folder, weights=True).resolve()
-        words = find_tokenizer(tokenizer, description.folder, config)
+        weights = checkpoint_folders(folder, weights=True)
+        folders = {name: path.resolve() for name, path in (("source", weights.own), ("base", weights.base)) if path}
+        words = find_tokenizer(tokenizer, description.tokenizer_folder, config)
         prompt = PromptForm(config, words, image_tokens, robots.formalize_language, budget)
         log.info(
             "Reading GR00T %s from %s for '%s', with the tokenizer of %s and letterboxing %s",
             *(config.version, description.folder, robot.tag, words.folder, "on" if pipeline.letterbox else "off"),
         )
+        if weights.base:
+            log.info("It is a LoRA adapter, and is merged into %s.", weights.base)
+        for name, key in robot.actions.items():
+            if key.doubt:
+                log.warning("The action %s is marked as steps, and act() does not add them up: %s.", name, key.doubt)
         settings = {
-            "source": str(weights),
+            **{name: str(path) for name, path in folders.items()},
             "embodiment": {name: getattr(robot, name) for name in ("tag", "state_history", "rows", "slot")},
             "image_sizes": image_sizes,
             "most_text_tokens": prompt.most_text_tokens,
         }
-        files = [*weights.glob("*config.json"), *weights.glob("model*.safetensors*")]
+        files = [file for path in folders.values() for pattern in _READ_BY_DEVICE for file in path.glob(pattern)]
         network = device.attach(NAME, settings, files, replaces and replaces._network)
         return cls(device, network, robot, sizes, pipeline, prompt, seed)
 
@@ -110,14 +119,20 @@ class GrootPolicy:
         instruction: str,
         noise: ArrayLike | None = None,
         overlap: Overlap | None = None,
+        *,
+        add_steps: bool = True,
     ) -> dict[str, np.ndarray]:
         """Each action key as `[rows, width]`, absolute and in the dataset's units.
 
         `video[key]` is RGB uint8 `[history, height, width, 3]` and `state[key]` is `[history, width]`, oldest first.
         `noise` is the sampler's start. With `overlap`, the chunk continues the one that the last call returned.
+        Keys that the checkpoint marks as steps are added up from the state, unless they have a `doubt` or `add_steps`
+        is false.
         """
         ids, images, raw = self._token_ids(instruction), self.model_images(video), self._checked_state(state)
         robot = self.embodiment
+        if overlap is not None and not robot.has_even_rows:
+            raise ConfigError(f"Rows at the frames {list(robot.action_frames)} are uneven, so chunks cannot overlap.")
         with self._acting:
             start = self._start(noise)
             weights, excess, kept = np.ones(len(start)), np.zeros(start.shape), {}
@@ -133,11 +148,14 @@ class GrootPolicy:
             normalized = self._device.infer(NAME, self._network, request)["actions"]
             if not np.isfinite(normalized).all():  # before clipping turns an infinity into a full-range move
                 raise InputError("GR00T gave values that are not finite. Check the weights and the scale of the state.")
-            actions = robot.decode(normalized, raw, excess)
+            actions = robot.decode(normalized, raw, excess, add_steps=False)
             for name, frozen in kept.items():  # exactly, also where a row's statistics have no spread to express them
                 actions[name][: len(frozen)] = frozen
             self._previous = Chunk(normalized, actions)
-            return {name: values.astype(np.float32) for name, values in actions.items()}
+            sums = self._add_steps(actions, raw, overlap if kept else None)
+            return {
+                name: values.astype(np.float32) for name, values in (actions | sums if add_steps else actions).items()
+            }
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the previous chunk, so that the next one does not continue it. A seed also restarts the noise."""
@@ -161,6 +179,17 @@ class GrootPolicy:
                 )
             clips.append(clip)
         return self._resize([np.ascontiguousarray(clip[time]) for time in range(history) for clip in clips])
+
+    def _add_steps(
+        self, actions: Mapping[str, np.ndarray], state: Mapping[str, np.ndarray], overlap: Overlap | None
+    ) -> dict[str, np.ndarray]:
+        for name, key in self.embodiment.actions.items():
+            if key.is_summed:
+                sums = key.absolute(actions[name], state)
+                if overlap:
+                    sums = continued(sums, self._sums[name][overlap.elapsed :], overlap.frozen)
+                self._sums[name] = sums
+        return self._sums
 
     def _token_ids(self, instruction: str) -> tuple[int, ...]:
         if isinstance(instruction, str) and (last := self._last_tokens) and last[0] == instruction:

@@ -17,6 +17,7 @@ from tt_policy_nodes.groot.checkpoint.config import read_config
 from tt_policy_nodes.groot.network.forward import GrootNetwork
 from tt_policy_nodes.groot.network.model import GrootModel
 from tt_policy_nodes.policy.embodiment import Embodiment
+from tt_policy_nodes.policy.lora import MergedTensors
 from tt_policy_nodes.policy.tensors import TensorFiles
 
 IS_URGENT = False
@@ -26,8 +27,9 @@ _prompts: WeakKeyDictionary[GrootNetwork, tuple[Sequence[int], dict[str, torch.T
 
 
 def read(settings: Plain) -> Callable[[Ops], GrootNetwork]:
-    folder = Path(settings["source"])
-    config, tensors = read_config(folder), TensorFiles(folder)
+    folder, base = Path(settings["source"]), Path(settings["base"]) if "base" in settings else None
+    config = read_config(folder, base)
+    tensors = MergedTensors(TensorFiles(base), folder) if base else TensorFiles(folder)
     robot = Embodiment(cameras=(), video_history=(), state={}, actions={}, **settings["embodiment"])
     sizes = [(height, width) for height, width in settings["image_sizes"]]
     return lambda ops: GrootNetwork(GrootModel(ops, tensors, config, robot), sizes, settings["most_text_tokens"])

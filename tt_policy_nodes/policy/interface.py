@@ -30,6 +30,7 @@ class Policy(Protocol):
 
         `video[key]` is RGB uint8 `[history, height, width, 3]` and `state[key]` is `[history, width]`, oldest first.
         With `overlap`, the chunk continues the one that the last call returned.
+        A policy with keys that are marked as `steps` also takes `add_steps=False`, and then gives those as steps.
         """
 
     def reset(self, seed: int | None = None) -> None:
@@ -62,6 +63,10 @@ class Checkpoint(ABC):
     @abstractmethod
     def load(self, device: Any, **settings: Any) -> Policy:
         """`settings` are `embodiment`, `camera_sizes` and any of the other keywords of `GrootPolicy.load`."""
+
+    def paths(self) -> list[Path]:
+        """The folders and files that it is read from."""
+        return [self.folder]
 
     def outline(self, tag: str, data_config: DataConfig = None) -> Embodiment:
         """An embodiment to show to the user. It has every recorded key where a needed data config is left out."""

@@ -8,8 +8,9 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from tt_policy_nodes.errors import CheckpointError, gist
-from tt_policy_nodes.files import model_folder, read_json
+from tt_policy_nodes.files import read_json
 from tt_policy_nodes.policy.embodiment import DataConfig, Embodiment
+from tt_policy_nodes.policy.folders import find_folders
 from tt_policy_nodes.policy.interface import Checkpoint, Policy
 
 ENTRY_POINTS = "tt_policy_nodes.policies"  # each is `model_type = "module:Class"`
@@ -27,7 +28,7 @@ def register(model_type: str, kind: type[Checkpoint] | str) -> None:
 
 def open_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
     """The checkpoint in a folder or under a hub name, without its weights."""
-    path = model_folder(source, ["config.json"]) / "config.json"
+    path = find_folders(source, ["config.json"]).holding("config.json") / "config.json"
     model_type = read_json(path).get("model_type")
     kinds = {entry.name: entry.value for entry in entry_points(group=ENTRY_POINTS)} | _kinds
     if (kind := kinds.get(str(model_type))) is None:

@@ -9,7 +9,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from tt_policy_nodes.errors import CheckpointError
-from tt_policy_nodes.files import read_json
+from tt_policy_nodes.files import read_json, refuse_lfs_pointer, subfolders_with
+from tt_policy_nodes.policy.folders import WEIGHTS
 
 _FLOATS = ("BF16", "F16", "F32")
 
@@ -22,10 +23,12 @@ class TensorSource(Protocol):
 
 
 class TensorFiles:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, adapter: str | None = None) -> None:
+        """A model's weights, or the one file that `adapter` names."""
         self._folder = folder
         self._files: dict[str, tuple[Path, Any]] = {}
-        for path in _shards(folder):
+        for path in [folder / adapter] if adapter else _shards(folder):
+            refuse_lfs_pointer(path)
             try:
                 file = safe_open(path, framework="pt")
             except FileNotFoundError:
@@ -33,12 +36,22 @@ class TensorFiles:
             except (SafetensorError, OSError) as error:
                 raise CheckpointError(f"{path} is cut off or damaged ({error}). Copy or download it again.") from None
             names = file.keys()
-            if lora := next((name for name in names if "lora_" in name), None):
-                raise CheckpointError(f"{path} holds LoRA tensors, such as {lora}. Merge them into the weights first.")
+            if not adapter and (lora := next((name for name in names if "lora_" in name), None)):
+                raise CheckpointError(
+                    f"{path} holds LoRA tensors, such as {lora}, without their scale. "
+                    "Merge them, or save the adapter by itself."
+                )
             self._files.update(dict.fromkeys(names, (path, file)))
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._files)
 
     def __contains__(self, name: str) -> bool:
         return name in self._files
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return tuple(self._files[name][1].get_slice(name).get_shape())
 
     def read(
         self, name: str, shape: tuple[int, ...], part: int | slice = slice(None), widen: bool = True
@@ -61,15 +74,11 @@ class TensorFiles:
 
 
 def _shards(folder: Path) -> list[Path]:
-    single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
+    single, index = (folder / name for name in WEIGHTS)
     if single.exists():
         return [single]
     if not index.exists():
-        if (folder / "adapter_config.json").exists():
-            raise CheckpointError(
-                f"{folder / 'adapter_config.json'} describes a LoRA adapter. Merge it into its base model first."
-            )
-        raise CheckpointError(f"{single} is missing, and so is {index.name}.")
+        raise CheckpointError(f"{single} is missing, and so is {index.name}.{subfolders_with(folder, *WEIGHTS)}")
     weight_map = read_json(index).get("weight_map")
     if not isinstance(weight_map, dict):
         raise CheckpointError(f"{index} lacks the object weight_map.")

@@ -42,7 +42,7 @@ def files_read(parameters: Parameters) -> Iterator[Path]:
     """The files and folders on which a node's output depends. A hub name gives the folder of its present revision."""
     if "checkpoint" in parameters:
         yield from map(Path, filter(None, [parameters["robot"], load_robot(parameters["robot"]).joint_limits]))
-        yield open_checkpoint(parameters["checkpoint"]).folder
+        yield from open_checkpoint(parameters["checkpoint"]).paths()
         if parameters["tokenizer"]:
             yield model_folder(parameters["tokenizer"], ["tokenizer.json", "vocab.json", "merges.txt"])
     else:

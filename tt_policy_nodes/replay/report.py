@@ -106,7 +106,7 @@ class _Figures:
             yield f"<p>{text(topic)}</p><div>{''.join(self._pictures(topic, worst))}</div>"
         latency = {
             "inference, on this machine": [(time, nanoseconds(chunk.inference_time) / 1e6) for time, chunk in chunks],
-            "observation to chunk, on the bag's clock": [
+            "stamp to chunk, on the bag's clock": [
                 (time, (time - nanoseconds(chunk.header.stamp)) / 1e6) for time, chunk in chunks
             ],
         }

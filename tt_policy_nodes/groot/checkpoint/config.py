@@ -11,11 +11,15 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import BaseModel, Field
 
 from tt_policy_nodes.errors import CheckpointError
-from tt_policy_nodes.files import model_folder, read_json, validated
+from tt_policy_nodes.files import read_json, validated
 from tt_policy_nodes.groot.checkpoint.releases import RELEASES, Release, Version
+from tt_policy_nodes.policy.folders import Folders, find_folders
 
 Size: TypeAlias = Annotated[int, Field(ge=1, le=1 << 20)]
 Depth: TypeAlias = Annotated[int, Field(ge=1, le=256)]
+Rows: TypeAlias = Annotated[int, Field(ge=1, le=1024)]
+
+_N15_HORIZON = 16  # of the base model
 
 VERSIONS: dict[str, Version] = {"gr00t_n1_5": "N1.5", "Gr00tN1d6": "N1.6", "Gr00tN1d7": "N1.7"}
 
@@ -27,8 +31,12 @@ _DESCRIPTIONS = [
 _WEIGHTS = ["model*.safetensors", "model.safetensors.index.json"]
 
 
+def checkpoint_folders(source: str | os.PathLike[str], weights: bool) -> Folders:
+    return find_folders(source, _DESCRIPTIONS + _WEIGHTS if weights else _DESCRIPTIONS)
+
+
 def checkpoint_folder(source: str | os.PathLike[str], weights: bool) -> Path:
-    return model_folder(source, _DESCRIPTIONS + _WEIGHTS if weights else _DESCRIPTIONS)
+    return checkpoint_folders(source, weights).own
 
 
 class TransformerConfig(BaseModel):
@@ -55,7 +63,7 @@ class DitConfig(TransformerConfig):
 class HeadConfig(BaseModel):
     """Fields carry the names of `config.json`."""
 
-    action_horizon: Annotated[int, Field(ge=1, le=1024)]
+    action_horizon: Rows
     max_state_dim: Size
     max_action_dim: Size
     backbone_embedding_dim: Size = 2048
@@ -73,6 +81,10 @@ class HeadConfig(BaseModel):
     use_alternate_vl_dit: bool = True
     attend_text_every_n_blocks: Size = 2
     state_history_length: Depth = 1
+
+
+class _Horizon(BaseModel):
+    action_horizon: Rows | None = None
 
 
 class BackboneChoice(BaseModel):
@@ -143,8 +155,10 @@ def token_grid(config: GrootConfig, size: tuple[int, int]) -> tuple[int, int]:
     return size[0] // edge, size[1] // edge
 
 
-def read_config(folder: Path) -> GrootConfig:
-    path = folder / "config.json"
+def read_config(folder: Path, base: Path | None = None) -> GrootConfig:
+    """`base` is the folder of an adapter's base model."""
+    folders = Folders(folder, base)
+    path = folders.holding("config.json") / "config.json"
     content = read_json(path)
     version = VERSIONS.get(str(content.get("model_type")))
     if version is None:
@@ -156,10 +170,11 @@ def read_config(folder: Path) -> GrootConfig:
         own = _section(content, "action_head_cfg", path)
         own |= {"max_action_dim": own.get("action_dim"), "use_alternate_vl_dit": False}
         head = validated(HeadConfig, own, path)
+        head.action_horizon = _trained_horizon(head.action_horizon, content, path)
         choice = validated(BackboneChoice, _section(content, "backbone_cfg", path), path)
     if not release.has_adapter_blocks or not (release.has_processor or head.use_vlln):
         head.vl_self_attention_cfg = None  # N1.5's use_vlln also switches the blocks
-    backbone = _read_backbone(folder / "backbone_config.json", release.backbone)
+    backbone = _read_backbone(folders.holding("backbone_config.json") / "backbone_config.json", release.backbone)
     widths = {
         "input_embedding_dim": (head.input_embedding_dim, head.diffusion_model_cfg.width, "diffusion_model_cfg"),
         "backbone_embedding_dim": (head.backbone_embedding_dim, backbone.text_config.hidden_size, "the backbone"),
@@ -168,6 +183,16 @@ def read_config(folder: Path) -> GrootConfig:
         if given != wanted:
             raise CheckpointError(f"{path}: {name} is {given}, but {owner} is {wanted} wide.")
     return GrootConfig(version, choice.select_layer, head, backbone)
+
+
+def _trained_horizon(of_head: int, content: Mapping[str, Any], path: Path) -> int:
+    """N1.5 records it twice. Where the two differ, fine-tuning has changed the one that is not the base model's."""
+    of_model = validated(_Horizon, content, path).action_horizon or of_head
+    if of_head != of_model and _N15_HORIZON not in (of_head, of_model):
+        raise CheckpointError(
+            f"{path}: action_horizon is {of_model}, and under action_head_cfg {of_head}. Set both to that of training."
+        )
+    return of_model if of_head == _N15_HORIZON else of_head
 
 
 def _section(content: Mapping[str, Any], name: str, path: Path) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from tt_policy_nodes.errors import ConfigError, choices
 from tt_policy_nodes.files import validated
+from tt_policy_nodes.groot.checkpoint.action_frames import ActionFrames
 
 _NULL_IS_NONE = BeforeValidator(lambda mode: "none" if mode is None else mode)
 _Mode: TypeAlias = Literal["min_max", "q99", "mean_std", "binary", "none"]
@@ -22,9 +23,16 @@ class Keys(BaseModel):
     cameras: Annotated[tuple[str, ...], Field(min_length=1)]
     state: Annotated[dict[str, StateMode], Field(min_length=1)]
     actions: Annotated[dict[str, ActionMode], Field(min_length=1)]
-    rows: Annotated[int, Field(ge=1, le=1024)] = 16
+    rows: Annotated[int, Field(ge=1, le=1024)] = 16  # if it is not given, the checkpoint's horizon counts
+    action_indices: ActionFrames | None = None
     video_history: Annotated[tuple[int, ...], Field(min_length=1)] = (0,)
     state_history: Annotated[tuple[int, ...], Field(min_length=1)] = (0,)
+
+    def action_frames(self, horizon: int) -> tuple[int, ...]:
+        rows = self.rows if "rows" in self.model_fields_set else None
+        if self.action_indices and rows not in (None, len(self.action_indices)):
+            raise ConfigError(f"data_config has {len(self.action_indices)} action_indices for {rows} rows.")
+        return self.action_indices or tuple(range(rows or horizon))
 
 
 def _keys(cameras: str, state: str, actions: str | None = None, state_mode: str = "min_max") -> Keys:

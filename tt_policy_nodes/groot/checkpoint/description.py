@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import logging
 import os
+from pathlib import Path
 
 from tt_policy_nodes.errors import CheckpointError, ConfigError, choices
-from tt_policy_nodes.groot.checkpoint.config import checkpoint_folder, read_config
+from tt_policy_nodes.groot.checkpoint.config import checkpoint_folders, read_config
 from tt_policy_nodes.groot.checkpoint.metadata import MetadataFile
 from tt_policy_nodes.groot.checkpoint.processor import ProcessorFiles
 from tt_policy_nodes.policy.embodiment import DataConfig, Embodiment
@@ -16,10 +17,15 @@ log = logging.getLogger(__name__)
 
 class Description:
     def __init__(self, source: str | os.PathLike[str]) -> None:
-        self.folder = checkpoint_folder(source, weights=False)
-        self.config = read_config(self.folder)
-        version, release = self.config.version, self.config.release
-        self.robots = ProcessorFiles(self.folder, version) if release.has_processor else MetadataFile(self.folder)
+        self._folders = folders = checkpoint_folders(source, weights=False)
+        self.folder, self.tokenizer_folder = folders.own, folders.holding("tokenizer.json", "vocab.json")
+        self.paths = [path for path in (folders.own, folders.base) if path]
+        self.config = config = read_config(folders.own, folders.base)
+        self.robots = (
+            ProcessorFiles(self._described_in("processor_config.json", "processor"), config.version)
+            if config.release.has_processor
+            else MetadataFile(self._described_in("experiment_cfg/metadata.json"), config.head.action_horizon)
+        )
 
     def embodiment(self, tag: str | None, data_config: DataConfig = None) -> Embodiment:
         embodiment = self.robots.embodiment(self.find_tag(tag), data_config)
@@ -30,13 +36,26 @@ class Description:
         tags = self.robots.tags
         if tag is None and len(tags) == 1:
             return tags[0]
-        for known in self.robots.described_tags:  # one without statistics goes on, to the message that says so
-            if known.lower() == str(tag).lower():
-                return known
+        name = str(tag).strip().lower().removeprefix("embodimenttag.")
+        for candidates in (tags, self.robots.described_tags):  # one without statistics goes on, to be told so
+            for wanted in (name, self.config.release.names.get(name)):
+                if found := [known for known in candidates if known.lower() == wanted]:
+                    return found[0]
         problem = "Name an embodiment of" if tag is None else f"There is no embodiment '{tag}' in"
         raise ConfigError(
             f"{problem} {self.folder}. {choices(tag, tags)}" + "".join(f"\n  {self._summary(known)}" for known in tags)
         )
+
+    def _described_in(self, *names: str) -> Path:
+        """An adapter's own statistics must win over its base model's, also where only its training run has them."""
+        folder, run = self._folders.holding(*names), self.folder.resolve().parent
+        if folder == self.folder:
+            return folder
+        if self.folder.resolve().name.startswith("checkpoint-") and any((run / name).exists() for name in names):
+            self.paths += [run / name for name in names]
+            return run
+        log.warning("%s lacks %s, so the robots and their statistics are its base model's.", self.folder, names[0])
+        return folder
 
     def _summary(self, tag: str) -> str:
         if isinstance(self.robots, MetadataFile):
@@ -56,7 +75,9 @@ class Description:
             "max_num_embodiments": embodiment.slot + 1,
         }
         state_columns = sum(key.scale.columns(key.width) for key in embodiment.state.values())
-        if release.has_processor:  # else the data config gives the horizon
+        if not release.has_processor and embodiment.rows != head.action_horizon:
+            log.warning("The data config has %d rows, and config.json has %d.", embodiment.rows, head.action_horizon)
+        if release.has_processor:  # else the data config may give the horizon
             needs |= {"action_horizon": embodiment.rows, "max_state_dim": state_columns}
         elif state_columns > head.max_state_dim:
             log.warning("The state has %d columns. As in training, N1.5 reads %d.", state_columns, head.max_state_dim)

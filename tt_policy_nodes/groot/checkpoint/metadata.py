@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -14,6 +15,7 @@ from tt_policy_nodes.groot.checkpoint.releases import RELEASES
 from tt_policy_nodes.policy.embodiment import ActionKey, DataConfig, Embodiment, StateKey
 from tt_policy_nodes.policy.scales import Binary, MeanStd, Range, Rotated, Scale, SinCos
 from tt_policy_nodes.policy.statistics import Statistics
+from tt_policy_nodes.policy.steps import as_steps
 from tt_policy_nodes.rotations import rotation_width
 
 _SLOTS = RELEASES["N1.5"].slots
@@ -27,6 +29,7 @@ class _Camera(BaseModel):
 
 class _Values(BaseModel):
     rotation_type: str | None = None
+    absolute: bool = True
 
 
 class Modalities(BaseModel):
@@ -51,7 +54,8 @@ class MetadataFile:
     images = ImageSettings()
     formalize_language = False
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, horizon: int = 16) -> None:
+        self._horizon = horizon
         path = folder / "experiment_cfg/metadata.json"
         self._file = Statistics(path, read_json(path))
         self.tags = self.described_tags = [tag for tag in self._file.content if tag in _SLOTS]
@@ -83,27 +87,38 @@ class MetadataFile:
         if problem := modalities.lacks(keys):
             raise ConfigError(f"The data config does not fit {self._file.path}: '{tag}' has no {problem}")
         statistics = self._file / tag / "statistics"
-        state, actions = {}, {}
+        state, actions, frames = {}, {}, keys.action_frames(self._horizon)
         for name, state_mode in keys.state.items():
             own = statistics / "state" / name
-            scale = _scale(state_mode, own, modalities.state[name].rotation_type, is_state=True)
-            state[name] = StateKey(own.width, *own.pair("min", "max", own.width), scale=scale)
+            form = modalities.state[name].rotation_type
+            scale, rotation = _scale(state_mode, own, form, is_state=True), _rotation(form, own.width)
+            state[name] = StateKey(own.width, *own.pair("min", "max", own.width), scale=scale, rotation=rotation)
+        positions = {name: key for name, key in state.items() if modalities.state[name].absolute}
         for name, action_mode in keys.actions.items():
             own = statistics / "action" / name
-            scale = _scale(action_mode, own, modalities.action[name].rotation_type, is_state=False)
-            actions[name] = ActionKey(own.width, *own.pair("min", "max", own.width), scale=scale)
+            form = modalities.action[name].rotation_type
+            scale, rotation = _scale(action_mode, own, form, is_state=False), _rotation(form, own.width)
+            key = ActionKey(own.width, *own.pair("min", "max", own.width), scale=scale, rotation=rotation)
+            if not modalities.action[name].absolute and action_mode != "binary":  # 0 or 1 is no step
+                key = as_steps(replace(key, reference=name), positions, frames, of_tool=form is not None)
+            actions[name] = key
         sizes = {name: modalities.video[name].resolution for name in keys.cameras}
         return Embodiment(
             tag,
             keys.cameras,
             keys.video_history,
             keys.state_history,
-            keys.rows,
+            len(frames),
             state,
             actions,
             slot=_SLOTS[tag],
             camera_sizes=sizes,
+            action_frames=frames,
         )
+
+
+def _rotation(rotation_type: str | None, width: int) -> str | None:
+    return rotation_type if rotation_width(rotation_type) == width else None
 
 
 def _scale(mode: str, statistics: Statistics, rotation_type: str | None, is_state: bool) -> Scale:

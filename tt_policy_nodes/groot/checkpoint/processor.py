@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,12 +11,14 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from tt_policy_nodes.errors import CheckpointError, ConfigError
 from tt_policy_nodes.files import read_json, validated
+from tt_policy_nodes.groot.checkpoint.action_frames import ActionFrames
 from tt_policy_nodes.groot.checkpoint.image_settings import ImageSettings
 from tt_policy_nodes.groot.checkpoint.releases import RELEASES, Version
 from tt_policy_nodes.policy.embodiment import ActionKey, DataConfig, Embodiment, StateKey
 from tt_policy_nodes.policy.scales import MeanStd, Range, Scale, SinCos
 from tt_policy_nodes.policy.statistics import Statistics
-from tt_policy_nodes.rotations import PoseFormat
+from tt_policy_nodes.policy.steps import as_steps
+from tt_policy_nodes.rotations import POSE_ROTATIONS, PoseFormat
 
 _POSES: dict[tuple[str, int], PoseFormat] = {("XYZ_ROT6D", 9): "xyz_rot6d", ("XYZ_ROTVEC", 6): "xyz_rotvec"}
 _ANY_CASE = BeforeValidator(lambda name: name.upper().replace("+", "_") if isinstance(name, str) else name)
@@ -37,10 +40,14 @@ class _Modality(BaseModel):
     exclude_state: bool = False
 
 
+class _Actions(_Modality):
+    delta_indices: ActionFrames
+
+
 class _Modalities(BaseModel):
     video: _Modality
     state: _Modality
-    action: _Modality
+    action: _Actions
 
 
 class _Settings(ImageSettings):
@@ -90,7 +97,7 @@ class ProcessorFiles:
         configs = modalities.action.action_configs or [_ActionConfig()] * len(names)
         if len(configs) != len(names):
             raise CheckpointError(f"{origin}: there are {len(configs)} action_configs for {len(names)} action keys.")
-        actions = {}
+        actions, frames = {}, modalities.action.delta_indices
         for name, config in zip(names, configs, strict=True):
             key = actions[name] = self._action_key(name, config, modalities.action, statistics)
             if key.relative and (key.reference not in state or state[key.reference].width != key.width):
@@ -102,17 +109,22 @@ class ProcessorFiles:
                     f"{origin}: the pose {name} has format {config.format} and width {key.width}. "
                     "Supported are XYZ_ROT6D of 9 and XYZ_ROTVEC of 6."
                 )
+            if key.rotation and key.reference in state and state[key.reference].width == key.width:
+                state[key.reference] = replace(state[key.reference], rotation=key.rotation)
+            if config.rep == "DELTA":
+                actions[name] = as_steps(key, state, frames, of_tool=config.type == "EEF")
         excludes_state = self._settings.exclude_state or modalities.state.exclude_state
         return Embodiment(
             tag,
             modalities.video.modality_keys,
             modalities.video.delta_indices,
             modalities.state.delta_indices,
-            len(modalities.action.delta_indices),
+            len(frames),
             state,
             actions,
             slot=self._slots[tag],
             ignores_state=excludes_state and self._release.may_exclude_state,
+            action_frames=frames,
         )
 
     def _state_key(self, name: str, modality: _Modality, statistics: Statistics) -> StateKey:
@@ -138,7 +150,8 @@ class ProcessorFiles:
             scale = Range(low, high, np.isclose(high, low), clips=True)
         pose_format = _POSES.get((config.format, width)) if config.type == "EEF" else None
         low, high = absolute.pair("min", "max", width)
-        return ActionKey(width, low, high, relative, pose_format, scale=scale, reference=config.state_key or name)
+        rotation, reference = pose_format and POSE_ROTATIONS[pose_format], config.state_key or name
+        return ActionKey(width, low, high, relative, pose_format, scale=scale, rotation=rotation, reference=reference)
 
 
 def _bounds(percentiles: bool) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 Version: TypeAlias = Literal["N1.5", "N1.6", "N1.7"]
@@ -44,6 +44,7 @@ class Release:
     """The defaults are what two of the three releases share."""
 
     slots: Mapping[str, int]  # the action head's embodiment ids, for a tag that the checkpoint gives none
+    names: Mapping[str, str] = field(default_factory=dict)  # tags by the other names that NVIDIA's commands take
     qwen3_vl: bool = False  # the backbone is Qwen3-VL, read before its last norm; else Eagle, which is SigLIP and Qwen3
     backbone_prefix: str = "backbone.model"
     merge: int = 2  # patches along each side of an image token
@@ -60,6 +61,8 @@ class Release:
         """The backbone's sizes, as `BackboneConfig` names them."""
         return _COSMOS if self.qwen3_vl else _EAGLE
 
+
+_SHARPA = ("", "_human", "_maxinsights", "_mecka")
 
 RELEASES: dict[Version, Release] = {
     "N1.5": Release(
@@ -89,6 +92,13 @@ RELEASES: dict[Version, Release] = {
         qwen3_vl=True,
         joins_state_history=True,
         may_exclude_state=True,
+        names={
+            "real_g1": "real_g1_relative_eef_relative_joints",
+            "unitree_g1": "unitree_g1_full_body_with_waist_height_nav_cmd",
+            "libero_panda": "libero_sim",
+            **{f"real_r1_pro_sharpa{end}": f"real_r1_pro_sharpa_relative_eef{end}" for end in _SHARPA},
+            **{f"xdof{end}": f"xdof_relative_eef_relative_joint{end}" for end in ("", "_subtask")},
+        },
         slots={
             "simpler_env_google": 0,
             "simpler_env_widowx": 1,
@@ -98,7 +108,7 @@ RELEASES: dict[Version, Release] = {
             "oxe_droid_relative_eef_relative_joint": 24,
             "real_g1_relative_eef_relative_joints": 25,
             "unitree_g1_full_body_with_waist_height_nav_cmd": 25,
-            **{f"real_r1_pro_sharpa_relative_eef{end}": 26 for end in ("", "_human", "_maxinsights", "_mecka")},
+            **{f"real_r1_pro_sharpa_relative_eef{end}": 26 for end in _SHARPA},
             **{f"xdof_relative_eef_relative_joint{end}": 27 for end in ("", "_subtask")},
         },
     ),

@@ -93,7 +93,9 @@ class InputMonitor:
     def __init__(self, host: Host, robot: Robot, embodiment: Embodiment) -> None:
         self._host, self._robot, self._embodiment = host, robot, embodiment
         self._groups = action_groups(robot, embodiment)
-        self._inputs = RobotInputs(host, robot, embodiment, self._groups)
+        self._inputs = RobotInputs(
+            host, robot, embodiment, self._groups, continuous_joints=lambda: self._description.continuous_joints
+        )
         self._description = RobotDescription(host, robot, self._groups)
         self._extremes: dict[str, np.ndarray] = {}  # for each state key, its least and its most
         self._last_healthy: list[Finding] = []

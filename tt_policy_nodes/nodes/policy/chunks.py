@@ -23,10 +23,11 @@ class ActionChunk:
     inference_time: float  # seconds of wall time
 
 
-def chunk_message(chunk: ActionChunk, groups: Sequence[Group], fps: float, sequence: int) -> Message:
+def chunk_message(chunk: ActionChunk, groups: Sequence[Group], fps: float, sequence: int, lead: float = 0.0) -> Message:
+    """`fps` is the rate of the rows, and row 0 is due `lead` rows after the observation."""
     return make(
         ACTION_CHUNK,
-        header=header(chunk.observed),
+        header=header(chunk.observed + round(lead * SECOND / fps)),
         step=duration(round(SECOND / fps)),
         sequence=sequence,
         inference_time=duration(round(chunk.inference_time * SECOND)),

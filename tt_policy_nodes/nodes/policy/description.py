@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -33,6 +34,7 @@ class RobotDescription:
         self._text: str | None = None
         self._types: dict[str, str] = {}
         self._wrapping: set[str] = set()
+        self.continuous_joints: set[str] = set()  # of those that are commanded
         self.urdf_limits = {group.name: _free(group) for group in self._groups}  # the URDF's alone
         # In a namespace, the robot's own description overrules the one at the root.
         names = [robot.urdf_topic] if robot.urdf_topic else ["robot_description", "/robot_description"]
@@ -83,6 +85,12 @@ class RobotDescription:
         for group in self._groups:
             if group.has_joints:
                 self.limits[group.name] = self.limits[group.name].typed([types.get(it) for it in group.columns])
+        self.continuous_joints = {
+            joint
+            for group in self._groups
+            if group.has_joints
+            for joint in compress(group.columns, self.limits[group.name].continuous)
+        }
 
     def _take(self, rank: int, message: Message) -> None:
         if rank > self._best_rank:

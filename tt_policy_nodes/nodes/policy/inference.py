@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tt_policy_nodes.control.groups import Group
 from tt_policy_nodes.nodes.policy.chunks import ActionChunk
 from tt_policy_nodes.nodes.policy.inputs import Observation
+from tt_policy_nodes.nodes.policy.rows import RowMaker
 from tt_policy_nodes.nodes.policy.views import EncodedViews, SubscribedViews
 from tt_policy_nodes.policy.chunking import Overlap
 from tt_policy_nodes.policy.interface import Policy
@@ -24,10 +23,9 @@ class Request:
     may_command: bool  # the policy was enabled and all was well, from the observation until now
     cancelled: bool = False  # a stop has come since: nothing of the answer is sent
 
-    def run(self, policy: Policy, groups: Sequence[Group], has_values: bool) -> tuple[ActionChunk, EncodedViews]:
+    def run(self, policy: Policy, maker: RowMaker, has_values: bool) -> tuple[ActionChunk, EncodedViews]:
         began = time.perf_counter()
         video = self.observation.video()
-        actions = policy.act(video, self.observation.state, self.instruction, overlap=self.overlap)
-        rows = {group.name: group.to_ros(actions[group.name]) for group in groups} if has_values else {}
+        rows = maker.make(video, self.observation.state, self.instruction, self.overlap, has_values)
         chunk = ActionChunk(self.observation.time, self.instruction, rows, time.perf_counter() - began)
         return chunk, self.views.draw(policy, video, chunk) if has_values else []

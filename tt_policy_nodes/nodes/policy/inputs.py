@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -32,7 +32,7 @@ from tt_policy_nodes.nodes.policy.sources import (
 )
 from tt_policy_nodes.nodes.policy.topics import InputTopic, Reader
 from tt_policy_nodes.policy.embodiment import Embodiment
-from tt_policy_nodes.rotations import POSE_FORMATS
+from tt_policy_nodes.rotations import POSE_FORMATS, angles_in_range, in_range
 
 JOINT_STATE = "sensor_msgs/msg/JointState"
 _TF = "tf2_msgs/msg/TFMessage"
@@ -59,7 +59,9 @@ class RobotInputs:
         embodiment: Embodiment,
         groups: Iterable[Group],
         on_message: Callable[[], object] = lambda: None,
+        continuous_joints: Callable[[], Collection[str]] = tuple,
     ) -> None:
+        self._continuous_joints = continuous_joints
         self._host, self._robot, self._embodiment, self._on_message = host, robot, embodiment, on_message
         self._step = SECOND / robot.fps
         self.topics: dict[str, InputTopic] = {}
@@ -113,8 +115,15 @@ class RobotInputs:
         return Observation(time, frames, {key: self.to_dataset(key, np.array(rows)) for key, rows in values.items()})
 
     def to_dataset(self, key: str, rows: np.ndarray) -> np.ndarray:
-        state = self._robot.state[key]
-        return state.to_dataset(POSE_FORMATS[state.pose].from_ros(rows) if state.pose else rows)
+        """Of a rotation's equal forms, and of a continuous joint's turns, it takes the one that training had."""
+        state, trained = self._robot.state[key], self._embodiment.state[key]
+        low, high = np.sort(state.to_ros(np.array([trained.low, trained.high], float)), axis=0)
+        if state.pose:
+            layout = POSE_FORMATS[state.pose]
+            rows = in_range(layout.from_ros(rows), layout.rotation or "", low, high)
+        elif state.joints and state.field == "position" and (continuous := self._continuous_joints()):
+            rows = np.where([joint in continuous for joint in state.joints], angles_in_range(rows, low, high), rows)
+        return state.to_dataset(rows)
 
     def measured(self, group: str, now: int) -> np.ndarray | None:
         """Where a commanded group is, in ROS units: its joints' positions, its pose, or its state key's values."""
@@ -220,7 +229,7 @@ class RobotInputs:
         camera = self._robot.cameras[key]
         window = self._window(camera, self._embodiment.video_history)
         blindness = None if camera.when_blind == "ignore" else Blindness(self._pose)
-        source = CameraSource(f"cameras.{key}", window, camera.size, blindness)
+        source = CameraSource(f"cameras.{key}", window, camera.size, blindness, camera.encoding)
         type_name = COMPRESSED_IMAGE if camera.is_compressed else IMAGE
         self._listen(source, [camera.topic], type_name, self._qos([camera.topic], _CAMERA_DEPTH), source.take)
         return source

@@ -11,6 +11,7 @@ from tt_policy_nodes.control.groups import Group, by_route
 from tt_policy_nodes.control.limits import Limits
 from tt_policy_nodes.control.playback import SLOWEST
 from tt_policy_nodes.control.robot import Robot
+from tt_policy_nodes.control.row_grid import RowGrid
 from tt_policy_nodes.control.timeline import Timeline
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import SECOND
@@ -43,11 +44,15 @@ class Motion:
         self._description, self._inputs = description, inputs
         self._stops_for_each_chunk = settings.join == "stop_and_go"
         commanded = [group for group in groups if group.action.route]
+        grid = RowGrid(embodiment, robot.fps)
         # A replay's commands are compared with those of earlier releases, so they stay as the rows have them.
-        has_kinks = settings.join == "rtc" and not settings.open_loop
-        self.timeline = Timeline(commanded, robot.fps, settings.blend_time, settings.ease_in_speed, has_kinks)
+        has_kinks = settings.join == "rtc" and not settings.open_loop and not grid.is_filled
+        self.timeline = Timeline(
+            commanded, grid.rate, settings.blend_time, settings.ease_in_speed, has_kinks, grid.lead
+        )
         spans = {name: np.abs(key.high - key.low) for name, key in embodiment.actions.items()}
         travel = {group.name: spans[group.name] / np.abs(group.action.factors) for group in commanded}
+        travel |= {group.name: group.steps.spans for group in commanded if group.steps}
         routes = {} if settings.dry_run else by_route(robot, commanded)
         self.outputs = RobotOutputs(host, routes, self.timeline, inputs, travel)
         self.supervisor = Supervisor(self.outputs, self.timeline, inputs, only_reports=settings.open_loop)

@@ -12,6 +12,7 @@ from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.groups import action_groups
 from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.control.robot_file import load_robot
+from tt_policy_nodes.control.row_grid import RowGrid
 from tt_policy_nodes.device import Device
 from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError, ServerLostError
 from tt_policy_nodes.messages.codec import SECOND, Message
@@ -28,6 +29,7 @@ from tt_policy_nodes.nodes.policy.inputs import RobotInputs
 from tt_policy_nodes.nodes.policy.motion import Motion
 from tt_policy_nodes.nodes.policy.parameters import PARAMETERS, PolicySettings
 from tt_policy_nodes.nodes.policy.report import Status, StatusReporter
+from tt_policy_nodes.nodes.policy.rows import RowMaker, describe_rows
 from tt_policy_nodes.nodes.policy.schedule import ReplanSchedule
 from tt_policy_nodes.nodes.policy.sources import BrokenFrameError
 from tt_policy_nodes.nodes.policy.states import TRANSITIONS, Event, PolicyState
@@ -55,10 +57,12 @@ class PolicyNode:
         if embodiment.rows < 2 and settings.join != "stop_and_go":
             raise ConfigError("Chunks of one row cannot be joined. Set join:=stop_and_go.")
         self._groups = action_groups(robot, embodiment)
-        self._inputs = RobotInputs(host, robot, embodiment, self._groups, self._advance)
+        self._grid = grid = RowGrid(embodiment, robot.fps)
+        self._inputs = RobotInputs(host, robot, embodiment, self._groups, self._advance, self._continuous_joints)
         self._description = RobotDescription(host, robot, self._groups, self._on_description)
         self._motion = Motion(host, robot, embodiment, self._groups, self._inputs, self._description)
-        self._schedule = ReplanSchedule(embodiment.rows, robot.fps, settings.replan_interval)
+        self._schedule = ReplanSchedule(grid.rows, grid.rate, settings.replan_interval, grid.lead)
+        self._rows = RowMaker(self.policy, robot, self._groups, self._continuous_joints)
         self._views = Views(host, embodiment.cameras, self._groups)
         self._report = StatusReporter(host, self._inputs, self._views, self._figures)
         self._chunks = host.publisher("~/action_chunk", ACTION_CHUNK, Qos(depth=10))
@@ -85,6 +89,8 @@ class PolicyNode:
         host.on_parameters(lambda new, names: self._set_instruction(PolicySettings(new).instruction))
         host.on_clock_jump(self._on_clock_jump)
         host.timer(1 / settings.command_rate, self._tick)
+        for line in describe_rows(robot, embodiment, self._groups):
+            host.log.info(line)
         if unrouted := [group.name for group in self._groups if not group.action.route]:
             host.log.info(f"No controller is named for {', '.join(unrouted)}: only ~/action_chunk carries them.")
 
@@ -106,6 +112,9 @@ class PolicyNode:
             self._supervise()
             self._motion.tick(self._host.now())
         return not self._motion.is_stopping
+
+    def _continuous_joints(self) -> set[str]:
+        return self._description.continuous_joints
 
     # Callbacks
 
@@ -310,7 +319,7 @@ class PolicyNode:
         )
         self._request, self._observed = request, observation.time
         self._schedule.asked(now)
-        work = partial(request.run, self.policy, self._groups, self._device.has_values)
+        work = partial(request.run, self.policy, self._rows, self._device.has_values)
         self._host.infer(work, partial(self._on_answer, request))
 
     def _on_answer(self, request: Request, answer: Future[tuple[ActionChunk, EncodedViews]]) -> None:
@@ -345,7 +354,7 @@ class PolicyNode:
             else:
                 self._waiting = request, chunk
                 self._play_waiting(now)
-        self._chunks.publish(chunk_message(chunk, self._groups, self.robot.fps, self._sequence))
+        self._chunks.publish(chunk_message(chunk, self._groups, self._grid.rate, self._sequence, self._grid.lead))
         self._sequence += 1
         self._latency.add(age / 1e6)
 

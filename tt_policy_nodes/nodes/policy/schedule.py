@@ -11,7 +11,9 @@ _MARGIN = 1.5  # the next inference may take this much longer than the slowest r
 
 
 class ReplanSchedule:
-    def __init__(self, rows: int, fps: float, interval: float) -> None:
+    def __init__(self, rows: int, fps: float, interval: float, lead: float = 0.0) -> None:
+        """`fps` is the rate of the rows, and row 0 is due `lead` rows after its observation."""
+        self._lead = lead
         self._rows, self._full_step, self._interval = rows, SECOND / fps, interval * SECOND
         self.pace = 1.0  # below 1 while speed scaling stretches the chunks
         self._delays: deque[int] = deque(maxlen=8)
@@ -20,7 +22,7 @@ class ReplanSchedule:
 
     @property
     def horizon(self) -> float:
-        return (self._rows - 1) * self._step
+        return (self._lead + self._rows - 1) * self._step
 
     @property
     def _step(self) -> float:
@@ -46,7 +48,8 @@ class ReplanSchedule:
         """`end` is that of the running chunk, if there is one."""
         if self._asked is None or now - self._asked >= self._interval / self.pace:
             return True
-        return end is not None and (not self._delays or end - now <= _MARGIN * self.delay + 3 * self._step)
+        reserve = max(_MARGIN * self.delay, self._lead * self._step) + 3 * self._step
+        return end is not None and (not self._delays or end - now <= reserve)
 
     def keeps_up(self, age: int, delay: int) -> bool:
         """Whether a chunk whose observation is `age` old would last until the next, which takes `delay`, arrives."""
@@ -55,7 +58,7 @@ class ReplanSchedule:
     def overlap(self, now: int, observed: int, origin: int) -> tuple[int, int] | None:
         """How many rows of the chunk that began at `origin` lie before an observation, and how many more will have
         been played when its answer comes. None if none are left."""
-        observed = max(observed, origin)
+        observed = max(observed + round(self._lead * self._step), origin)
         elapsed = round((observed - origin) / self._step)
         frozen = math.ceil(max(now + self.delay - observed, 0) / self._step) + 1
         return (elapsed, min(frozen, self._rows - elapsed)) if elapsed < self._rows else None

@@ -74,7 +74,7 @@ class Frame:
 
     def rgb(self) -> np.ndarray:
         try:
-            rgb = to_rgb(self.message)
+            rgb = to_rgb(self.message, self.camera.encoding)
         except InputError as error:
             raise BrokenFrameError(self, error) from error
         if self.camera.blindness:
@@ -89,12 +89,19 @@ class BrokenFrameError(InputError):
 
 
 class CameraSource(_Single):
-    def __init__(self, name: str, window: Window, size: tuple[int, int], blindness: Blindness | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        window: Window,
+        size: tuple[int, int],
+        blindness: Blindness | None = None,
+        encoding: str | None = None,
+    ) -> None:
         super().__init__(name, window)
-        self._size, self.blindness = size, blindness
+        self._size, self.blindness, self.encoding = size, blindness, encoding
 
     def take(self, message: Message, stamp: int, now: int) -> None:
-        if (size := image_size(message)) != self._size:
+        if (size := image_size(message, self.encoding)) != self._size:
             raise InputError(
                 f"The image is {size[0]}x{size[1]}, and the robot file says {self._size[0]}x{self._size[1]}. "
                 f"Change the camera's mode or {self.name}.size."
