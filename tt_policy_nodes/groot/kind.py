@@ -34,6 +34,7 @@ class GrootCheckpoint(Checkpoint):
         return GrootPolicy.load(self._source, device, **settings)
 
     def paths(self) -> list[Path]:
+        checkpoint_folder(self._source, weights=True)  # or a first download would later look like a changed model
         return self._files.paths
 
     def outline(self, tag: str, data_config: DataConfig = None) -> Embodiment:
