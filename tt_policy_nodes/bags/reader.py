@@ -47,6 +47,7 @@ class Bag(AbstractContextManager["Bag"]):
         self.damage: list[str] = []
         self.topics: dict[str, Topic] = {}
         self._stores: dict[str, Typestore | None] = {}
+        self._aliases: dict[str, str] = {}
         self._compressed = ZstdFiles()
         with ExitStack() as cleanup:
             self._files = [(path, file) for path in self._paths() if (file := self._open(path, cleanup))]
@@ -66,8 +67,17 @@ class Bag(AbstractContextManager["Bag"]):
 
     def records(self, topics: Collection[str], start: int = 0, stop: int = FOR_EVER) -> Iterator[Record]:
         """The messages from `start` up to, but not at, `stop`. Split files may overlap, and are merged by time."""
-        files = [self._timed_records(path, file, topics, start, stop) for path, file in self._files]
-        return (record for _, record in heapq.merge(*files, key=itemgetter(0)) if record)
+        names: dict[str, list[str]] = {}
+        for name in set(topics):
+            names.setdefault(self._aliases.get(name, name), []).append(name)
+        files = [self._timed_records(path, file, names, start, stop) for path, file in self._files]
+        for _, record in heapq.merge(*files, key=itemgetter(0)):
+            if record:
+                yield from (record._replace(topic=name) for name in sorted(names[record.topic]))
+
+    def alias(self, name: str, topic: str) -> None:
+        """Offer a topic under a second name too."""
+        self.topics[name], self._aliases[name] = self.topics[topic], topic
 
     def custom_data(self) -> dict[str, str]:
         """What the bag's writer noted in its metadata. An MCAP file has a copy, so it may be moved alone."""

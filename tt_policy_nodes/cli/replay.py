@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--params-file", action="append", default=[], metavar="FILE", help="a ROS parameter file; may be repeated")
     add("--node", action="append", default=[], metavar="NODE", help="policy or planner, for `/**` files")
+    add("--data-path", metavar="FOLDER", help="for $(var data_path) in the planner's files; by default Autoware's")
     add("-o", "--output", type=_path, metavar="OUT_BAG", help="a new bag; for several bags, a folder of them")
     add("--start", type=float, default=0.0, metavar="SECONDS", help="from the bag's beginning")
     add("--end", type=float, default=math.inf, metavar="SECONDS", help="from the bag's beginning")
@@ -134,7 +135,8 @@ def _replay_here(args: argparse.Namespace, files: VerdictFiles) -> Result:
 def _settings(args: argparse.Namespace) -> dict[str, Any]:
     """Replayer's."""
     times = {name: getattr(args, name) for name in ("start", "end", "latency", "horizon")}
-    nodes = {"params_files": args.params_file, "ros_args": args.ros_args, "nodes": args.node}
+    ros_args = [*(["--data-path", args.data_path] if args.data_path else []), *args.ros_args]
+    nodes = {"params_files": args.params_file, "ros_args": ros_args, "nodes": args.node}
     return {**nodes, **times, "tolerances": dict(args.tolerance)}
 
 

@@ -104,6 +104,9 @@ class LockstepHost(Host):
     def resolve(self, topic: str) -> str:
         return resolve_name(topic, self.name, self._namespace, self._remappings)
 
+    def is_remapped(self, topic: str) -> bool:
+        return self.resolve(topic) != resolve_name(topic, self.name, self._namespace)
+
     def publishers_of(self, topic: str) -> list[Endpoint]:
         return list(self._world.offered.get(self.resolve(topic), ()))
 

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from tt_policy_nodes.files import read_at_most, yaml_reader
 from tt_policy_nodes.nodes.assembly import KINDS, node_class
 from tt_policy_nodes.nodes.host import Node
 from tt_policy_nodes.nodes.names import checked_name
+from tt_policy_nodes.replay.autoware import DATA_PATH, substituted
 
 _MAX_KIBIBYTES = 1024
 _TRUE = ("y", "Y", "yes", "Yes", "YES", "true", "True", "TRUE", "on", "On", "ON")
@@ -39,8 +40,12 @@ class NodeSetup:
 def node_setups(
     files: Sequence[str | os.PathLike[str]], ros_arguments: Sequence[str] = (), nodes: Sequence[str] = ()
 ) -> list[NodeSetup]:
-    """The nodes that `nodes` names or, without it, those that have a section of their own."""
-    sections, rules = _parse([word for file in files for word in ("--params-file", str(file))] + list(ros_arguments))
+    """The nodes that `nodes` names or, without it, those that have a section of their own.
+
+    Beside ROS's own, `ros_arguments` may have `--data-path FOLDER`, for `$(var data_path)` in the planner's values.
+    """
+    words = [word for file in files for word in ("--params-file", str(file))]
+    sections, rules, data_path = _parse([*words, *ros_arguments])
     classes = {kind: node_class(kind) for kind in KINDS}
     known = {**classes, **{node.NAME: node for node in classes.values()}}
     for name in nodes:
@@ -60,7 +65,9 @@ def node_setups(
         )
     if len({(setup.namespace, setup.name) for setup in chosen}) < len(chosen):
         raise ConfigError(f"Both nodes would be named {chosen[0].name}. Write -r {chosen[0].node.NAME}:__node:=NAME.")
-    return chosen
+    return [
+        replace(it, values=substituted(it.values, data_path)) if it.node is classes["planner"] else it for it in chosen
+    ]
 
 
 def _setup(node: type[Node], sections: list[Section], rules: list[Rule]) -> NodeSetup:
@@ -84,16 +91,19 @@ def _setup(node: type[Node], sections: list[Section], rules: list[Rule]) -> Node
     return NodeSetup(node, checked_name(name), namespace or "/", remappings, values)
 
 
-def _parse(arguments: Sequence[str]) -> tuple[list[Section], list[Rule]]:
+def _parse(arguments: Sequence[str]) -> tuple[list[Section], list[Rule], str]:
     sections: list[Section] = []
     rules: list[Rule] = []
+    data_path = DATA_PATH
     words = iter(word for word in arguments if word not in ("--ros-args", "--"))
     for flag in words:
-        if flag not in ("--params-file", "-p", "--param", "-r", "--remap"):
+        if flag not in ("--params-file", "--data-path", "-p", "--param", "-r", "--remap"):
             raise ConfigError(f"Replay does not take '{flag}' after --ros-args. It takes -r, -p and --params-file.")
         value = next(words, "")
         if flag == "--params-file":
             sections += _read_file(Path(value).expanduser())
+        elif flag == "--data-path":
+            data_path = value
         elif not (rule := _RULE.fullmatch(value)):
             raise ConfigError(f"{flag} takes NAME:=VALUE or NODE:NAME:=VALUE, not '{value}'.")
         elif flag in ("-r", "--remap"):
@@ -101,7 +111,7 @@ def _parse(arguments: Sequence[str]) -> tuple[list[Section], list[Rule]]:
         else:
             given = _value(_document(rule["value"], f"-p {value}"), f"-p {value}")
             sections.append((f"/**/{rule['node']}" if rule["node"] else "/**", {rule["name"]: given}))
-    return sections, rules
+    return sections, rules, data_path
 
 
 def _read_file(path: Path) -> list[Section]:

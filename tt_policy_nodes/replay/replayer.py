@@ -29,6 +29,7 @@ from tt_policy_nodes.planner import DiffusionPlanner
 from tt_policy_nodes.policy import Policy
 from tt_policy_nodes.replay import compare
 from tt_policy_nodes.replay.arguments import NodeSetup, node_setups
+from tt_policy_nodes.replay.autoware import use_autoware_topics
 from tt_policy_nodes.replay.configuration import described, hosts_in
 from tt_policy_nodes.replay.goals import GoalRecorder
 from tt_policy_nodes.replay.origin import BACKEND_KEY, PRECISION_KEY, Origin, following, origin_of
@@ -122,6 +123,9 @@ class Replayer:
                 require_new(path)
                 source = cleanup.enter_context(Bag(bag))
                 expected = None if expect is None else cleanup.enter_context(Bag(expect))
+                for setup, host in zip(self._setups, self._hosts, strict=True):
+                    if setup.node is PlannerNode:
+                        use_autoware_topics(host, source, expected)
                 self._require_inputs(source)
                 origin = origin_of(expected) if expected and not expect_motion else None
                 self._open_for(origin)
