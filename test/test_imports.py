@@ -11,7 +11,7 @@ PACKAGE = ROOT / "tt_policy_nodes"
 # Each part may import itself and those on earlier lines.
 LAYERS = [
     {"errors", "resources", "moved", "terminal"},
-    {"files", "rotations"},
+    {"files", "rotations", "schema"},
     {"backends"},
     {"device", "fleet"},
     {"policy"},

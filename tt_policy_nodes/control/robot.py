@@ -6,24 +6,17 @@ import math
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tt_policy_nodes.errors import choices, in_known_case
 from tt_policy_nodes.rotations import POSE_FORMATS
+from tt_policy_nodes.schema import Number, Positive, Section, distinct, listed, not_a_flag, one_of
 
 VERSION = 1
 TWIST_COLUMNS = ("linear_x", "linear_y", "linear_z", "angular_x", "angular_y", "angular_z")
 ROUTES = ("trajectory_topic", "command_topic", "pose_topic", "twist_topic", "gripper_action")
-_MAY_BE_EMPTY = ("actions", "data_config", "letterbox", "max_instruction_tokens")
 
 Kind = Literal["joint_positions", "joint_velocities", "pose", "twist", "other"]  # in ActionGroup's order
 Reliability = Literal["auto", "reliable", "best_effort"]
-
-
-def _not_a_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"must be a number, not {str(value).lower()}")
-    return value
 
 
 def _flag_or_topic(value: Any) -> Any:
@@ -31,61 +24,22 @@ def _flag_or_topic(value: Any) -> Any:
     return words.get(value.strip().lower(), value) if isinstance(value, str) else value
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, (list, tuple)) else [value]
-
-
-def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
-    if twice := [name for index, name in enumerate(names) if name in names[:index]]:
-        raise ValueError(f"names '{twice[0]}' twice")
-    return names
-
-
-def _one_of(*known: str) -> BeforeValidator:
-    def check(given: Any) -> Any:
-        if (name := in_known_case(given, known)) not in known:
-            raise ValueError(f"cannot be '{name}'. {choices(name, known)}")
-        return name
-
-    return BeforeValidator(check)
-
-
 _Item = TypeVar("_Item")
-OneOrMore = Annotated[tuple[_Item, ...], Field(min_length=1, max_length=256), BeforeValidator(_listed)]
-Number = Annotated[float, BeforeValidator(_not_a_flag), Field(allow_inf_nan=False)]
-Positive = Annotated[Number, Field(gt=0)]
-Count = Annotated[int, BeforeValidator(_not_a_flag), Field(gt=0, le=16384)]
+OneOrMore = Annotated[tuple[_Item, ...], Field(min_length=1, max_length=256), BeforeValidator(listed)]
+Count = Annotated[int, BeforeValidator(not_a_flag), Field(gt=0, le=16384)]
 Name = Annotated[str, Field(min_length=1)]
-Names = Annotated[OneOrMore[Name], AfterValidator(_distinct)]
+Names = Annotated[OneOrMore[Name], AfterValidator(distinct)]
 Numbers = OneOrMore[Number]  # one for all columns, or one for each
 Topic = Annotated[str, Field(pattern=r"^(~/|/)?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*$")]
-Pose = Annotated[str, _one_of(*POSE_FORMATS)]
+Pose = Annotated[str, one_of(*POSE_FORMATS)]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _check_keys(cls, given: Any) -> Any:
-        if given is None:
-            return {}
-        if isinstance(given, dict):
-            keys = [in_known_case(key, cls.model_fields) for key in given]
-            given = dict(zip(_distinct(tuple(keys)), given.values(), strict=True))
-            for key, value in given.items():
-                if key not in cls.model_fields:
-                    raise ValueError(f"has no key '{key}'. {choices(key, cls.model_fields)}")
-                if value is None and key not in _MAY_BE_EMPTY:  # a forgotten unit or limit must not pass for none
-                    raise ValueError(f"leaves '{key}' empty. Fill it in or remove it")
-        return given
-
-    def _given(self, *keys: str) -> list[str]:
-        return [key for key in keys if getattr(self, key) is not None]
+class _Section(Section):
+    MAY_BE_EMPTY = ("actions", "data_config", "letterbox", "max_instruction_tokens")
 
 
 class Sensor(_Section):
-    qos: Annotated[Reliability, _one_of(*get_args(Reliability))] = "auto"
+    qos: Annotated[Reliability, one_of(*get_args(Reliability))] = "auto"
     max_age: Annotated[Positive, Field(le=30)] | None = None  # seconds; the robot's if absent
 
 
@@ -94,7 +48,7 @@ class Camera(Sensor):
     size: tuple[Count, Count]  # width, height
     compressed: bool | None = None  # if absent: whether the topic's name ends in "compressed"
     encoding: Name | None = None  # of frames that name only an OpenCV type, such as 8UC3
-    when_blind: Annotated[str, _one_of("warn", "hold", "ignore")] = "warn"  # frozen or black
+    when_blind: Annotated[str, one_of("warn", "hold", "ignore")] = "warn"  # frozen or black
 
     @property
     def is_compressed(self) -> bool:
@@ -104,7 +58,7 @@ class Camera(Sensor):
 class Units(_Section):
     """dataset value = scale * ROS value + offset"""
 
-    unit: Annotated[str, _one_of("radians", "degrees")] | None = None
+    unit: Annotated[str, one_of("radians", "degrees")] | None = None
     scale: Numbers | None = None
     offset: Numbers | None = None
 
@@ -132,11 +86,11 @@ class State(Sensor, Units):
 
     topic: OneOrMore[Topic]  # several only for joints
     joints: Names | None = None
-    field: Annotated[str, _one_of("position", "velocity", "effort")] = "position"
+    field: Annotated[str, one_of("position", "velocity", "effort")] = "position"
     pose: Pose | None = None
     frame: Name | None = None
     child_frame: Name | None = None  # takes the pose from tf
-    array: Annotated[str, _one_of("float64", "float32")] | None = None
+    array: Annotated[str, one_of("float64", "float32")] | None = None
     columns: OneOrMore[Annotated[int, Field(ge=0)]] | None = None
 
     @model_validator(mode="after")
@@ -157,12 +111,12 @@ class Action(Units):
     """One action key: what its columns are, where they go, and their limits in ROS units."""
 
     # If absent, what `joints`, `pose`, `twist` or the state key of the same name imply.
-    kind: Annotated[Kind, _one_of(*get_args(Kind))] | None = None
+    kind: Annotated[Kind, one_of(*get_args(Kind))] | None = None
     joints: Names | None = None
     pose: Pose | None = None
-    twist: Annotated[OneOrMore[Annotated[str, _one_of(*TWIST_COLUMNS)]], AfterValidator(_distinct)] | None = None
+    twist: Annotated[OneOrMore[Annotated[str, one_of(*TWIST_COLUMNS)]], AfterValidator(distinct)] | None = None
     frame: Name | None = None
-    steps: Annotated[str, _one_of("add", "tool", "base", "none")] | None = None  # if absent, the checkpoint's mark
+    steps: Annotated[str, one_of("add", "tool", "base", "none")] | None = None  # if absent, the checkpoint's mark
 
     trajectory_topic: Topic | None = None
     command_topic: Topic | None = None
@@ -206,7 +160,7 @@ class Robot(_Section):
     fps: Annotated[Number, Field(ge=1, le=1000)]  # of the training data
     cameras: Annotated[dict[Name, Camera], Field(min_length=1)]
     state: dict[Name, State]
-    actions: Annotated[dict[Name, Action], BeforeValidator(lambda given: {} if given is None else given)] = {}
+    actions: Annotated[dict[Name, Action], BeforeValidator(lambda given: {} if given is None else given)] = Field({})
 
     max_age: Annotated[Positive, Field(le=30)] = 0.5  # seconds, for inputs without their own
     urdf_topic: Topic | None = None  # if given, nothing moves before it is heard; else robot_description, if heard

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from tt_policy_nodes.control.robot import VERSION, Robot
 from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.files import parse_yaml, read_at_most
+from tt_policy_nodes.schema import explain
 
 MAX_KIBIBYTES = 256
 
@@ -52,12 +53,6 @@ def _explain(problem: Mapping[str, Any]) -> str:
     given = reprlib.repr(problem["input"])
     if place.startswith("cameras.") and place.endswith(".size"):
         return f"{place} must be [width, height] in pixels."
-    if problem["type"] == "missing":
-        return f"{place} is missing."
-    if problem["type"] == "value_error":
-        return f"{place} {str(problem['ctx']['error']).rstrip('.')}."
     if problem["type"] == "string_pattern_mismatch":
         return f"{place} is {given}, which is no ROS name. Use letters, digits and _ between slashes."
-    if problem["type"] in ("model_type", "dict_type"):
-        return f"{place} must hold keys and values, not {given}."
-    return f"{place} is {given}. {problem['msg'].replace('Input', 'It', 1)}."
+    return explain(problem, place)
