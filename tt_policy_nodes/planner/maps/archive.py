@@ -66,7 +66,7 @@ class _Primitive:
     kind: str
     id: int
     attributes: dict[str, str]
-    shape: Any = None  # a Line, or a lanelet's left, right and centre Line
+    shape: Any = None  # a Line, a lanelet's left, right and centre Line, or a rule's stop line
     rules: tuple[int, ...] = ()
 
 
@@ -102,8 +102,9 @@ class _Archive:
         if inverted:
             left, right, centre = right.inverted(), left.inverted(), centre and centre.inverted()
         rules = (self._rules[rule] for rule in lanelet.rules)
-        light = next((rule.id for rule in rules if rule and rule.attributes.get("subtype") == "traffic_light"), None)
-        return Lanelet(lanelet.id, left, right, centre, lanelet.attributes, light)
+        light = next((rule for rule in rules if rule and rule.attributes.get("subtype") == "traffic_light"), None)
+        group, stop_line = (light.id, light.shape) if light else (None, None)
+        return Lanelet(lanelet.id, left, right, centre, lanelet.attributes, group, stop_line)
 
     def _point(self) -> tuple[float, float, float]:
         self._begin("Point")
@@ -159,12 +160,15 @@ class _Archive:
         rule_id = self._read(_I64)
         if rule_id not in self._rules:
             self._rules[rule_id] = None
-            self._rules[rule_id], is_new = self._shared("RuleData")
+            rule, is_new = self._shared("RuleData")
+            self._rules[rule_id] = rule
             for _ in self._list("Role") if is_new else ():
                 self._begin("Role")
-                self._string()
+                role = self._string()
                 for _ in self._list("Variant"):
-                    yield self._member()
+                    line = yield self._member()
+                    if role == "ref_line":
+                        rule.shape = rule.shape or line
         return rule_id
 
     def _member(self) -> _Reader:
@@ -173,13 +177,14 @@ class _Archive:
         if kind == 0:
             self._point()
         elif kind in (1, 2):
-            self._line("Line" if kind == 1 else "Polygon")
+            return self._line("Line" if kind == 1 else "Polygon")
         elif kind in (3, 4):
             name, read = ("WeakLanelet", self._lanelet) if kind == 3 else ("WeakArea", self._area)
             self._begin(name)
             yield read()
         else:
             raise InputError(f"a regulatory element has a member of unknown kind {kind}")
+        return None
 
     def _shared(self, kind: str) -> tuple[_Primitive, bool]:
         """The target of a shared pointer, and whether the rest of its content follows."""

@@ -55,6 +55,7 @@ class Lanelet:
     centre: Line | None
     attributes: Mapping[str, str]
     traffic_light: int | None  # the id of its first such regulatory element, which is the id of a light group
+    stop_line: Line | None = None  # of that light
 
 
 @dataclass(frozen=True, eq=False)

@@ -118,8 +118,9 @@ def _lanelet(
     if missing := [rule for rule in rules if rule not in document.subtypes and rule not in document.lanelets]:
         raise InputError(f"lanelet {lanelet_id} refers to regulatory element {missing[0]}, which is not in the file")
     light = next((rule for rule in rules if document.subtypes.get(rule) == "traffic_light"), None)
+    stop_line = lines.get(document.ref_lines[light]) if light in document.ref_lines else None
     centre = line("centerline") if relation.members_as("centerline") and not use_waypoints else None
-    return Lanelet(lanelet_id, *_aligned(line("left"), line("right")), centre, relation.tags, light)
+    return Lanelet(lanelet_id, *_aligned(line("left"), line("right")), centre, relation.tags, light, stop_line)
 
 
 def _aligned(left: Line, right: Line) -> tuple[Line, Line]:

@@ -12,7 +12,7 @@ from xml.parsers import expat
 from tt_policy_nodes.errors import InputError
 
 _BLOCK = 1 << 16  # bytes
-_ROLES = ("left", "right", "centerline", "regulatory_element")
+_ROLES = ("left", "right", "centerline", "regulatory_element", "ref_line")
 
 
 class Way(NamedTuple):
@@ -42,6 +42,7 @@ class Document:
         self.ways: dict[int, Way] = {}
         self.lanelets: dict[int, LaneletRelation] = {}
         self.subtypes: dict[int, str] = {}  # of the other relations
+        self.ref_lines: dict[int, int] = {}  # the way at which such a relation stops a vehicle
 
         self._id: int | None = None  # of the open element, unless it is deleted
         self._attributes: dict[str, str] = {}
@@ -96,6 +97,8 @@ class Document:
             self.lanelets[number] = LaneletRelation(shared, self._members)
         else:
             self.subtypes[number] = sys.intern(tags.get("subtype", ""))
+            if ways := LaneletRelation(tags, self._members).members_as("ref_line"):
+                self.ref_lines[number] = ways[0]
 
     def _add_node(self, number: int) -> None:
         self.node_ids.append(number)

@@ -80,7 +80,7 @@ class Road:
         self._bounds = _stacked(bounds, _LANE_POINTS).reshape(-1, 2, _LANE_POINTS, 3)
         types = np.array([[_bound_type(bound.type) for bound in pair] for pair in sides])
         self._bound_types = np.eye(len(_BOUND_TYPES), dtype=np.float32)[types].reshape(len(sides), -1)
-        self._speed_limits = np.array([_speed_limit(lanelet) for lanelet in self.lanelets], dtype=np.float32)
+        self._speed_limits = np.array([speed_limit(lanelet) for lanelet in self.lanelets], dtype=np.float32)
 
         areas = [area for area in lanelet_map.polygons if area.type == "intersection_area" and len(area.points) > 1]
         areas.sort(key=lambda area: area.id)
@@ -177,7 +177,7 @@ def _bound_type(name: str) -> int:
     return _BOUND_TYPES.index(name if name in _BOUND_TYPES else "virtual")
 
 
-def _speed_limit(lanelet: Lanelet) -> float:
+def speed_limit(lanelet: Lanelet) -> float:
     """In m/s; 0 if there is none."""
     text = lanelet.attributes.get("speed_limit", "").strip() or "0"
     speed = _SPEED.fullmatch(text.lower())
