@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from urllib.parse import quote
 
-from tt_policy_nodes.replay.result import Result, worst_first
+from tt_policy_nodes.replay.result import Result, Verdict, kind_of, worst_first
 from tt_policy_nodes.terminal import printable
 
 _HEAD = """<!doctype html>
@@ -16,7 +16,6 @@ _HEAD = """<!doctype html>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>Replay report</title>
 <style>
 body { font: 15px/1.45 system-ui, sans-serif; color: #222; max-width: 1100px; margin: 2em auto; padding: 0 1em; }
 h2 { border-top: 1px solid #ccc; padding-top: 1em; }
@@ -43,35 +42,38 @@ figcaption { font-size: 13px; color: #555; }
 .PASS, .FAIL, .DONE { color: white; padding: .1em .5em; border-radius: 4px; font-weight: 600; }
 .PASS { background: #1a7f37; } .FAIL { background: #c4002a; } .DONE { background: #57606a; }
 </style>
-<h1>Replay report</h1>
 """
 _LABELS = {"robot": "robot file"}
 
 
-def page(*parts: str) -> str:
-    return "\n".join([_HEAD, *parts])
+def page(*parts: str, command: str = "replay") -> str:
+    title = f"{command.capitalize()} report"
+    return "\n".join([f"{_HEAD}<title>{title}</title>\n<h1>{title}</h1>", *parts])
 
 
-def index_page(results: Sequence[Result], pages: Mapping[int, os.PathLike[str]] | None = None) -> str:
+def index_page(results: Sequence[Verdict], pages: Mapping[int, os.PathLike[str]] | None = None) -> str:
     """`pages` has each bag's own page by its place in `results`, as a path from the index."""
     links = {place: quote(os.fsencode(path)) for place, path in (pages or {}).items()}
-    return page(setup_table([each for each in results if each.backend]), ranking(results, links))
+    setup = setup_table([each for each in results if each.backend])
+    return page(setup, ranking(results, links), command=kind_of(results).COMMAND)
 
 
-def ranking(results: Sequence[Result], links: Mapping[int, str]) -> str:
+def ranking(results: Sequence[Verdict], links: Mapping[int, str]) -> str:
     places = {id(result): place for place, result in enumerate(results)}
 
-    def cells(result: Result) -> list[str]:
+    def cells(result: Verdict) -> list[str]:
         target = f' href="{text(links[places[id(result)]])}"' if places[id(result)] in links else ""
-        lacking = f" Not compared: {', '.join(result.not_compared)}" if result.not_compared else ""
-        name = f"<a{target}>{text(result.bag)}</a>"
+        topics = result.not_compared if isinstance(result, Result) else []
+        lacking = f" Not compared: {', '.join(topics)}" if topics else ""
+        name = f"<a{target}>{text(result.name)}</a>"
         return [badge(result.verdict), name, f"{result.duration:.1f} s", text(result.headline + lacking)]
 
-    count = f"<p>{sum(map(bool, results))} of {len(results)} bags passed. The worst come first.</p>"
-    return count + table(("", "bag", "length", "the worst"), map(cells, worst_first(results)), "bags")
+    noun = kind_of(results).NOUN
+    count = f"<p>{sum(map(bool, results))} of {len(results)} {noun}s passed. The worst come first.</p>"
+    return count + table(("", noun, "length", "the worst"), map(cells, worst_first(results)), "bags")
 
 
-def setup_table(results: Sequence[Result]) -> str:
+def setup_table(results: Sequence[Verdict]) -> str:
     """What ran. Where the bags differ in it, all values are named."""
     facts: dict[str, list[str]] = {}
     for result in results:

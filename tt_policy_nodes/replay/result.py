@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, TypeVar
 from xml.etree import ElementTree
 
 from tt_policy_nodes.terminal import one_line, printable
@@ -58,9 +59,77 @@ class Check:
         return one_line(" ".join(filter(None, parts)))
 
 
+class Case(NamedTuple):
+    """One of JUnit's."""
+
+    name: str
+    failure: str = ""
+    skipped: str = ""  # the reason
+    output: str = ""
+
+
+class Verdict(ABC):
+    """What the JSON, JUnit and a fleet's index need of a result. A subclass is a dataclass whose name comes first."""
+
+    COMMAND: ClassVar[str]
+    NOUN: ClassVar[str] = "bag"
+
+    duration: float
+    problems: list[str]
+    backend: str
+    backend_name: str
+    precision: str
+    setup: dict[str, dict[str, Any]]
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def passed(self) -> bool: ...
+
+    @property
+    def verdict(self) -> str:
+        return "PASS" if self.passed else "FAIL"
+
+    @property
+    @abstractmethod
+    def headline(self) -> str:
+        """The worst that there is to say, on one line."""
+
+    @property
+    @abstractmethod
+    def badness(self) -> tuple[float, ...]:
+        """Results are ranked by it."""
+
+    @abstractmethod
+    def cases(self) -> list[Case]: ...
+
+    @abstractmethod
+    def to_json(self) -> dict[str, Any]: ...
+
+    @classmethod
+    @abstractmethod
+    def from_json(cls: type[V], content: Mapping[str, Any], /) -> V: ...
+
+    @classmethod
+    def unfinished(cls: type[V], name: object, problem: str = "") -> V:
+        make: Callable[..., V] = cls
+        return make(str(name), problems=[problem or f"The run ended before this {cls.NOUN} had a verdict."])
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+V = TypeVar("V", bound=Verdict)
+
+
 @dataclass(repr=False)
-class Result:
+class Result(Verdict):
     """True if the bag was replayed to its end, every node gave output, and every check passed."""
+
+    COMMAND = "replay"
 
     bag: str
     output: str | None = None
@@ -97,6 +166,10 @@ class Result:
         return asdict(self) | {"passed": self.passed, "checks": [plain(check) for check in self.checks]}
 
     @property
+    def name(self) -> str:
+        return self.bag
+
+    @property
     def passed(self) -> bool:
         return not self.problems and all(check.passed for check in self.checks)
 
@@ -110,13 +183,20 @@ class Result:
 
     @property
     def headline(self) -> str:
-        """The worst that there is to say, on one line."""
         if self.problems:
             return one_line(self.problems[0].partition("\n")[0])
         return str(worst) if (worst := self.worst_check) and worst.excess else ""
 
-    def __bool__(self) -> bool:
-        return self.passed
+    @property
+    def badness(self) -> tuple[float, ...]:
+        """Bags that could not be judged, and then by how many tolerances the worst check is off."""
+        excesses = [check.excess for check in self.checks]
+        finite = [excess for excess in excesses if excess < math.inf]
+        return bool(self.problems), max(excesses, default=0.0), max(finite, default=0.0)
+
+    def cases(self) -> list[Case]:
+        cases = [Case(check.name, "" if check.passed else str(check)) for check in self.checks]
+        return cases + [Case(topic, skipped="Not compared: the expected bag lacks it.") for topic in self.not_compared]
 
     def __repr__(self) -> str:
         """All that a failed `assert` should show."""
@@ -129,46 +209,43 @@ class Result:
         return "\n".join(lines)
 
 
-def worst_first(results: Iterable[Result]) -> list[Result]:
-    """Bags that could not be judged, and then by how many tolerances the worst check is off."""
-
-    def badness(result: Result) -> tuple[bool, float, float]:
-        excesses = [check.excess for check in result.checks]
-        finite = [excess for excess in excesses if excess < math.inf]
-        return bool(result.problems), max(excesses, default=0.0), max(finite, default=0.0)
-
-    return sorted(results, key=badness, reverse=True)
+def worst_first(results: Iterable[V]) -> list[V]:
+    return sorted(results, key=lambda result: result.badness, reverse=True)
 
 
-def summary(results: Sequence[Result]) -> str:
-    failed = [f"  FAIL {one_line(each.bag)}: {each.headline}" for each in worst_first(results) if not each]
-    return "\n".join([f"{len(results) - len(failed)} of {len(results)} bags passed.", *failed])
+def kind_of(results: Sequence[Verdict]) -> type[Verdict]:
+    return type(results[0]) if results else Result
 
 
-def as_json(results: Sequence[Result]) -> str:
-    bags = [each.to_json() for each in results]
-    return json.dumps({"version": 1, "passed": all(results), "bags": bags}, indent=2) + "\n"
+def summary(results: Sequence[Verdict]) -> str:
+    failed = [f"  FAIL {one_line(each.name)}: {each.headline}" for each in worst_first(results) if not each]
+    return "\n".join([f"{len(results) - len(failed)} of {len(results)} {kind_of(results).NOUN}s passed.", *failed])
 
 
-def as_junit(results: Sequence[Result]) -> str:
-    """A suite for each bag, with one case for the replay itself, one for each check, and the uncompared as skipped."""
-    suites = ElementTree.Element("testsuites", name="tt-policy replay")
+def as_json(results: Sequence[Verdict]) -> str:
+    listed = {f"{kind_of(results).NOUN}s": [each.to_json() for each in results]}
+    return json.dumps({"version": 1, "passed": all(results), **listed}, indent=2) + "\n"
+
+
+def as_junit(results: Sequence[Verdict]) -> str:
+    """A suite for each result, with one case for the run itself and then its own."""
+    suites = ElementTree.Element("testsuites", name=f"tt-policy {kind_of(results).COMMAND}")
     for result in results:
-        cases = [("replay", "\n".join(result.problems))]
-        cases += [(check.name, "" if check.passed else str(check)) for check in result.checks]
+        cases = [Case(result.COMMAND, "\n".join(result.problems)), *result.cases()]
         counts = {
-            "tests": len(cases) + len(result.not_compared),
-            "failures": sum(bool(failure) for _, failure in cases),
-            "skipped": len(result.not_compared),
+            "tests": len(cases),
+            "failures": sum(bool(case.failure) for case in cases),
+            "skipped": sum(bool(case.skipped) for case in cases),
         }
-        attributes = {"name": result.bag} | {key: str(count) for key, count in counts.items()}
+        attributes = {"name": result.name} | {key: str(count) for key, count in counts.items()}
         suite = ElementTree.SubElement(suites, "testsuite", attributes)
-        for name, failure in cases:
-            case = ElementTree.SubElement(suite, "testcase", classname=result.bag, name=name)
+        for name, failure, skipped, output in cases:
+            case = ElementTree.SubElement(suite, "testcase", classname=result.name, name=name)
             if failure:
                 ElementTree.SubElement(case, "failure", message=failure.splitlines()[0]).text = failure
-        for topic in result.not_compared:
-            case = ElementTree.SubElement(suite, "testcase", classname=result.bag, name=topic)
-            ElementTree.SubElement(case, "skipped", message="Not compared: the expected bag lacks it.")
+            if skipped:
+                ElementTree.SubElement(case, "skipped", message=skipped)
+            if output:
+                ElementTree.SubElement(case, "system-out").text = output
     ElementTree.indent(suites)
     return _NOT_IN_XML.sub("?", printable(ElementTree.tostring(suites, "unicode"))) + "\n"

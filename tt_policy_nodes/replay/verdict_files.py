@@ -10,13 +10,9 @@ from pathlib import Path
 from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.files import write_text
 from tt_policy_nodes.replay.page import index_page
-from tt_policy_nodes.replay.result import Result, as_json, as_junit
+from tt_policy_nodes.replay.result import Result, Verdict, as_json, as_junit
 
 _INPUT_SUFFIXES = (".mcap", ".db3", ".zstd", ".yaml")
-
-
-def unfinished(bag: Path) -> Result:
-    return Result(str(bag), problems=["The run ended before this bag had a verdict."])
 
 
 def require_writable(path: Path) -> None:
@@ -34,11 +30,12 @@ class VerdictFiles:
     json: Path | None = None
     junit: Path | None = None
     report: Path | None = None
+    kind: type[Verdict] = Result
 
-    def reserve(self, bags: Sequence[Path], others: Iterable[Path | None] = ()) -> None:
+    def reserve(self, bags: Sequence[object], others: Iterable[Path | None] = ()) -> None:
         """Check every path, and replace an earlier run's verdicts by failures, which stand if this run is cut short."""
         taken, errors = {path.resolve() for path in others if path}, []
-        renderers: list[tuple[Path | None, Callable[[Sequence[Result]], str]]]
+        renderers: list[tuple[Path | None, Callable[[Sequence[Verdict]], str]]]
         renderers = [(self.json, as_json), (self.junit, as_junit), (self.report, index_page)]
         for path, render in renderers:
             if path is None:
@@ -53,13 +50,13 @@ class VerdictFiles:
                     raise ConfigError(f"{path} is named twice. Give the verdict a file of its own.")
                 taken.add(path.resolve())
                 if path.exists():
-                    write_text(path, render([unfinished(bag) for bag in bags]))
+                    write_text(path, render([self.kind.unfinished(bag) for bag in bags]))
             except ConfigError as error:
                 errors.append(error)  # the other files are still withdrawn
         if errors:
             raise errors[0]
 
-    def write(self, results: Sequence[Result]) -> None:
+    def write(self, results: Sequence[Verdict]) -> None:
         """The JSON and the JUnit file. A report is large, and so is written after them."""
         for path, render in ((self.json, as_json), (self.junit, as_junit)):
             if path:
