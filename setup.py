@@ -21,6 +21,7 @@ setup(
     package_data={
         "": ["*.c", "*.cpp", "*.h", "*.txt"],
         f"{NAME}.demo": ["models/*/*"],
+        f"{NAME}.driving": ["scenarios/*"],
         **{name: ["*"] for name in data_packages},
     },
     data_files=[

@@ -22,6 +22,8 @@ LAYERS = [
     {"nodes"},
     {"ros"},
     {"replay"},
+    {"scoring"},
+    {"driving"},
     {"demo", "bench"},
     {"cli"},
     {"__main__", "__init__"},
@@ -66,7 +68,7 @@ def test_one_part_imports_each_optional_library(library, owner):
     assert {part for _, part, name in imports() if name.split(".")[0] == library} == {owner}
 
 
-@pytest.mark.parametrize("command", ["bench", "demo", "device", "doctor", "init", "replay", "run"])
+@pytest.mark.parametrize("command", ["bench", "demo", "device", "doctor", "drive", "init", "replay", "run", "score"])
 def test_help_does_not_wait_for_torch_or_ros(command):
     words = [sys.executable, "-X", "importtime", "-m", "tt_policy_nodes", command, "--help"]
     result = subprocess.run(words, capture_output=True, text=True, check=True, cwd=ROOT)

@@ -14,9 +14,9 @@ from torch.nn import functional
 from training.car_demonstrations import Moment, demonstrate
 from training.fitting import SEED, WIDTH, Schedule, Tensors, fit, for_each
 from tt_policy_nodes.backends.torch_backend import TorchOps
-from tt_policy_nodes.demo import car_map
 from tt_policy_nodes.demo.car_body import VEHICLE
 from tt_policy_nodes.demo.car_traffic import OTHER_LENGTH, OTHER_WIDTH
+from tt_policy_nodes.driving import town
 from tt_policy_nodes.planner import Bucket
 from tt_policy_nodes.planner.checkpoint.config import PlannerConfig, parse_config
 from tt_policy_nodes.planner.checkpoint.state_dict import tensor_shapes
@@ -89,7 +89,7 @@ class Learner:
     def __init__(self, config: PlannerConfig) -> None:
         self._config = config
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "map.osm").write_text(car_map.osm(), encoding="utf-8")
+            Path(folder, "map.osm").write_text(town.osm(), encoding="utf-8")
             self._road = Road(read_osm(Path(folder, "map.osm")))
         # Speeds come from the distances between points, so the last layer is learnt as a sum of smooth curves.
         shares = torch.linspace(0, 1, config.future_len + 1)
@@ -114,7 +114,7 @@ class Learner:
                 objects = Objects(row * STEP, [0], other[row : row + 1], np.zeros((1, 3)), size, np.zeros(1))
                 builder.record(Ego(row * STEP, Pose.of(ego[0])), objects)
             route = Route([lane.id for lane in course.lanes], Pose.of(_poses(course.poses([course.goal]))[0]))
-            scene = builder.build(self._config, self._road, route, {car_map.LIGHT: [Lamp(moment.light, 1, 1.0)]})
+            scene = builder.build(self._config, self._road, route, {town.LIGHT: [Lamp(moment.light, 1, 1.0)]})
             inputs = layout.call(read_scene(scene.tensors, self._config, 1)).inputs
             inputs = {name: inputs[name] for name in layout.pack.shapes}
 

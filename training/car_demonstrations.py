@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tt_policy_nodes.demo.car_body import VEHICLE
-from tt_policy_nodes.demo.car_map import COURSES, Course
 from tt_policy_nodes.demo.car_traffic import AMBER, GREEN, OTHER_LENGTH, RED
+from tt_policy_nodes.driving.town import COURSES, Course
 from tt_policy_nodes.planner.checkpoint.config import STEP_SECONDS, PlannerConfig
 from tt_policy_nodes.planner.entities import HISTORY_ROWS
 

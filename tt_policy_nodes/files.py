@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import json
 import os
 import re
@@ -159,6 +160,17 @@ def written_whole(path: Path) -> Iterator[Path]:
         partial = Path(folder) / path.name
         yield partial
         partial.replace(path)
+
+
+def new_folder(name: str | os.PathLike[str] | None, stem: str = "") -> Path:
+    """Make a folder that is not there yet. Without a name, it is the first free one of `stem-1`, `stem-2` and so on."""
+    numbered = (Path(f"{stem}-{number}") for number in itertools.count(1))
+    folder = Path(name).expanduser() if name else next(path for path in numbered if not path.exists())
+    try:
+        folder.mkdir(parents=True)
+    except OSError as error:
+        raise ConfigError(f"The new folder {folder} cannot be made: {error.strerror}.") from error
+    return folder
 
 
 def write_text(path: Path, text: str) -> None:

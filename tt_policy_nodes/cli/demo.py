@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import itertools
 import shlex
-from pathlib import Path
 
 from tt_policy_nodes.errors import ConfigError
 
@@ -31,24 +29,15 @@ def run(args: argparse.Namespace) -> int:
     from tt_policy_nodes.demo.car_world import CarWorld
     from tt_policy_nodes.demo.live import run_demo
     from tt_policy_nodes.demo.world import World
+    from tt_policy_nodes.files import new_folder
 
     models: dict[type[World], str] = {}
     for name, kind, own in (("arm", ArmWorld, args.checkpoint), ("car", CarWorld, args.model)):
         if args.only in (None, name):
             models[kind] = own or str(kind.MODEL)
             print(f"The {name} is driven by {own or 'a built-in toy model, which knows this world and no other'}.")
-    folder = _new_folder(args.output)
+    folder = new_folder(args.output, "demo")
     success = run_demo(folder.resolve(), models, args.backend, args.seed, args.domain)
     words = [folder / "bag", "--params-file", folder / "parameters.yaml", "--report", folder / "report.html"]
     print(f"Look at {folder / 'demo.gif'}, or try: tt-policy replay {shlex.join(map(str, words))}")
     return 0 if success else 1
-
-
-def _new_folder(name: str | None) -> Path:
-    numbered = (Path(f"demo-{number}") for number in itertools.count(1))
-    folder = Path(name).expanduser() if name else next(path for path in numbered if not path.exists())
-    try:
-        folder.mkdir(parents=True)
-    except OSError as error:
-        raise ConfigError(f"The new folder {folder} cannot be made: {error.strerror}.") from error
-    return folder

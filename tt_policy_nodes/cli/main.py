@@ -24,6 +24,8 @@ COMMANDS = {
     "run": "run the policy node, the planner node or both",
     "device": "start the device server, or show its status",
     "replay": "run the nodes on a bag, and compare the result",
+    "score": "judge the planner's plans against the drive that a bag recorded",
+    "drive": "judge the planner in closed loop, in scripted scenarios",
     "bench": "measure the models on this machine",
 }
 ERROR_STATUS = 2  # as argparse's; 1 is left for a verdict

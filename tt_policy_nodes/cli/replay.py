@@ -7,6 +7,7 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tt_policy_nodes.cli import options
 from tt_policy_nodes.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -23,20 +24,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "bags",
         nargs="+",
-        type=_path,
+        type=options.path,
         metavar="BAG",
         help="a bag's folder or its .mcap or .db3 file, or a folder of bags",
     )
-    add("--params-file", action="append", default=[], metavar="FILE", help="a ROS parameter file; may be repeated")
+    options.add_parameter_files(parser)
     add("--node", action="append", default=[], metavar="NODE", help="policy or planner, for `/**` files")
-    add("--data-path", metavar="FOLDER", help="for $(var data_path) in the planner's files; by default Autoware's")
-    add("-o", "--output", type=_path, metavar="OUT_BAG", help="a new bag; for several bags, a folder of them")
+    add("-o", "--output", type=options.path, metavar="OUT_BAG", help="a new bag; for several bags, a folder of them")
     add("--start", type=float, default=0.0, metavar="SECONDS", help="from the bag's beginning")
     add("--end", type=float, default=math.inf, metavar="SECONDS", help="from the bag's beginning")
     add("--latency", type=float, default=0.0, metavar="SECONDS", help="that an inference takes on the bag's clock")
 
     add = parser.add_argument_group("the verdict").add_argument
-    add("--expect", type=_path, metavar="BAG", help="an earlier output or a recording; for several bags, their folder")
+    add(
+        "--expect",
+        type=options.path,
+        metavar="BAG",
+        help="an earlier output or a recording; for several bags, their folder",
+    )
     add("--expect-motion", action="store_true", help="compare with the measured motion, by default that in BAG itself")
     add(
         "--tolerance",
@@ -49,30 +54,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--horizon", type=float, default=math.inf, metavar="SECONDS", help="compare only so far into each prediction")
     add(
         "--report",
-        type=_path,
+        type=options.path,
         metavar="FILE.html",
         help="write a page with plots and pictures; for several bags, an index",
     )
-    add("--json", type=_path, metavar="FILE", help="write the verdict as JSON")
-    add("--junit", type=_path, metavar="FILE", help="write the verdict as JUnit XML")
+    add("--json", type=options.path, metavar="FILE", help="write the verdict as JSON")
+    add("--junit", type=options.path, metavar="FILE", help="write the verdict as JUnit XML")
 
-    add = parser.add_argument_group("several bags").add_argument
-    add("--ray-address", metavar="HOST:PORT", help="of a Ray cluster, or auto; by default a local Ray is started")
-    add(
-        "--workers",
-        type=_count,
-        metavar="N",
-        help="by default one for each card or GPU, or else each machine; 0 uses no Ray",
-    )
-    add("--fresh", action="store_true", help="take no verdict from an earlier run")
-    parser.set_defaults(ros_args=[])
+    options.add_fleet(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from tqdm import tqdm
     from tqdm.contrib.logging import logging_redirect_tqdm
 
-    from tt_policy_nodes.replay.bag_folders import find_bags, namesake
+    from tt_policy_nodes.replay.bag_folders import namesake
     from tt_policy_nodes.replay.many import Drive, Fleet
     from tt_policy_nodes.replay.result import summary
     from tt_policy_nodes.replay.verdict_files import VerdictFiles
@@ -81,13 +76,8 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError("The replay would leave nothing behind. Give -o OUT_BAG, --expect BAG or --report FILE.")
     # Before the models load, which can take minutes.
     files = VerdictFiles(args.json, args.junit, args.report)
-    files.reserve(args.bags, [args.output, *map(_path, args.params_file)])
-    if not any(bag.exists() for bag in args.bags):
-        raise ConfigError(f"The bag {args.bags[0]} does not exist.")
-    if args.ray_address and args.workers == 0:
-        raise ConfigError("--workers 0 uses no Ray, and --ray-address names one. Keep one of them.")
-    bags = find_bags(args.bags, [args.output, args.expect])
-    is_one = len(args.bags) == 1 and list(bags.values()) in (args.bags, [args.bags[0].parent])
+    files.reserve(args.bags, [args.output, *map(options.path, args.params_file)])
+    bags, is_one = options.named_bags(args, args.output, args.expect)
 
     def drive(name: str, bag: Path) -> Drive:
         if is_one:
@@ -95,15 +85,11 @@ def run(args: argparse.Namespace) -> int:
         expected = args.expect and namesake(args.expect, name)
         return Drive(name, bag, args.output and args.output / name, expected, args.expect_motion)
 
-    def show(result: Result) -> None:
-        with tqdm.external_write_mode():
-            print(result, flush=True)
-
     with logging_redirect_tqdm():
         if is_one and not args.ray_address:
             return 0 if _replay_here(args, files) else 1
         fleet = Fleet(_settings(args), files, args.ray_address, args.workers, resumes=not args.fresh)
-        results = fleet.replay([drive(name, bag) for name, bag in bags.items()], show)
+        results = fleet.replay([drive(name, bag) for name, bag in bags.items()], options.show)
     print(summary(results))
     return 0 if all(results) else 1
 
@@ -135,19 +121,8 @@ def _replay_here(args: argparse.Namespace, files: VerdictFiles) -> Result:
 def _settings(args: argparse.Namespace) -> dict[str, Any]:
     """Replayer's."""
     times = {name: getattr(args, name) for name in ("start", "end", "latency", "horizon")}
-    ros_args = [*(["--data-path", args.data_path] if args.data_path else []), *args.ros_args]
-    nodes = {"params_files": args.params_file, "ros_args": ros_args, "nodes": args.node}
+    nodes = {"params_files": args.params_file, "ros_args": options.ros_arguments(args), "nodes": args.node}
     return {**nodes, **times, "tolerances": dict(args.tolerance)}
-
-
-def _count(text: str) -> int:
-    if not text.strip().isdecimal():
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of 0 or more")
-    return int(text)
-
-
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
 
 
 def _tolerance(text: str) -> tuple[str, float]:

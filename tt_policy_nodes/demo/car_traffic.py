@@ -1,4 +1,4 @@
-"""What happens around the car in one episode. The car ahead and the light follow a script that the seed decides."""
+"""The demo's scenario. The seed decides the route, and the scripts of the car ahead and of the light."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from tt_policy_nodes.demo.car_map import COURSES
+from tt_policy_nodes.driving.scenario import TOWN, Scenario, parse_scenario
+from tt_policy_nodes.driving.town import COURSES
 
 RED, AMBER, GREEN = 1, 2, 3  # TrafficLightElement's colours
 OTHER_LENGTH, OTHER_WIDTH = 4.5, 1.8
@@ -28,7 +29,9 @@ class Traffic:
         random = np.random.default_rng(seed)
         self.course = course = COURSES[seed % len(COURSES)]
         start = random.uniform(2, 8)
-        self.start = course.poses(start, random.uniform(-0.4, 0.4)) + np.array([0, 0, random.uniform(-0.05, 0.05)])
+        left, turned = random.uniform(-0.4, 0.4), random.uniform(-0.05, 0.05)
+        self.start = course.poses(start, left) + np.array([0, 0, turned])
+        self._start = {"along": start, "left": left, "turned": math.degrees(turned)}
 
         along, speed, cruise = start + random.uniform(13, 20), 0.0, random.uniform(6.5, 8.5)
         halt, pause = random.uniform(40, 58), random.uniform(2.0, 3.5)
@@ -47,6 +50,29 @@ class Traffic:
         arrival = self._times[np.argmax(self._other[0] > course.stop_line - OTHER_LENGTH / 2)]
         self._amber = arrival - random.uniform(0.0, 1.0)
         self._green = self._amber + _AMBER_SECONDS + random.uniform(4.0, 5.5)
+
+    def scenario(self) -> Scenario:
+        """The toy model has learnt to stay safe, not to drive smoothly, so the demo sets no limits on comfort."""
+        along, speeds = self._other
+        rows = np.flatnonzero(np.abs(np.diff(speeds, 2)) > 1e-9) + 1  # where the acceleration changes
+        script = [{"time": self._times[row], "speed": speeds[row]} for row in rows]
+        phases = zip((self._amber, self._amber + _AMBER_SECONDS, self._green), ("amber", "red", "green"), strict=True)
+        other = {"name": "the car ahead", "length": OTHER_LENGTH, "width": OTHER_WIDTH, "along": along[0]}
+        content = {
+            "name": "demo",
+            "map": TOWN,
+            "route": [lane.id for lane in self.course.lanes],
+            "start": self._start,
+            "goal": {"along": self.course.goal},
+            "time_limit": TIME_LIMIT,
+            "objects": [{**other, "script": script}],
+            "lights": [{"phases": [{"time": time, "colour": colour} for time, colour in phases]}],
+            "limits": {
+                "lane_margin": 0,
+                **dict.fromkeys(("stuck", "speeding", "lateral_acceleration", "yaw_rate"), "none"),
+            },
+        }
+        return parse_scenario(content)
 
     def other_car(self, seconds: float) -> tuple[np.ndarray, float]:
         """x, y and yaw of its middle, and its speed."""

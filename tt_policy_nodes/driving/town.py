@@ -1,15 +1,20 @@
-"""The car's town: a two-way road with a bend, then a crossroads with a traffic light."""
+"""The built-in map: a two-way road with a bend, then a crossroads with a traffic light."""
 
 from __future__ import annotations
 
 import itertools
 import math
+import tempfile
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from tt_policy_nodes.planner.maps.lanelets import LaneletMap
+from tt_policy_nodes.planner.maps.osm import read_osm
 
 LANE_WIDTH = 4.0  # metres, like every length here
 SPEED_LIMIT = 30  # km/h
@@ -164,3 +169,10 @@ def osm() -> str:
         relation(lane.id, members, type="lanelet", subtype="road", speed_limit=SPEED_LIMIT, one_way="yes", **turn)
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="unicode") + "\n"
+
+
+@cache
+def lanelet_map() -> LaneletMap:
+    with tempfile.TemporaryDirectory(prefix="tt-policy-") as folder:
+        Path(folder, "town.osm").write_text(osm(), encoding="utf-8")
+        return read_osm(Path(folder, "town.osm"))
