@@ -93,6 +93,11 @@ def test_a_plan_that_runs_a_red_light_fails_for_that(scored):
     assert "runs the red light 900, 5.3 s into the plan at 3.00 s" in str(result)  # 26.21 m at 5 m/s
 
 
+def test_a_horizon_spares_the_far_end_of_plans_but_not_their_errors(scored):
+    result = scored(STANDING, setting_off(), lamps=lambda now: {900: RED}, settings={"horizon": 5.2, "pictures": True})
+    assert result and result["fde_8s"] == pytest.approx(40) and result.pictures, result
+
+
 @pytest.mark.parametrize(("red_until", "runs"), [(7.2, 0), (7.3, 5)])
 def test_the_light_counts_as_it_is_when_the_front_crosses(scored, red_until, runs):
     result = scored(lamps=lambda now: {900: RED if now < red_until else GREEN}, rate=10)  # it crosses at 7.24 s

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 
 from tt_policy_nodes.cli import options
 
@@ -19,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--topic", help="of the recorded plans; by default the planner's candidates, else its trajectory")
     add("--map", type=options.path, metavar="FILE.osm", help="in place of map_path and of the bag's map")
     add("--warm-up", type=float, default=3.0, metavar="SECONDS", help="whose plans are left out (default: 3)")
+    add("--horizon", type=float, default=math.inf, metavar="SECONDS", help="of plans, for contacts, rules and comfort")
     options.add_limits_and_verdict(parser)
     options.add_fleet(parser)
 
@@ -45,6 +47,7 @@ def run(args: argparse.Namespace) -> int:
         "map_path": args.map,
         "limits": options.limits(args, OPEN_LOOP),
         "warm_up": args.warm_up,
+        "horizon": args.horizon,
         "pictures": bool(args.report),
     }
     with logging_redirect_tqdm():

@@ -6,7 +6,7 @@ import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -78,6 +78,12 @@ class Plans:
     @property
     def times(self) -> np.ndarray:
         return self.stamps[:, None] + AHEAD
+
+    def up_to(self, seconds: float) -> Plans:
+        """The first candidates end there."""
+        is_kept = seconds * SECOND + _ROUNDING >= AHEAD
+        poses, speeds = np.where(is_kept[:, None], self.poses, np.nan), np.where(is_kept, self.speeds, np.nan)
+        return replace(self, poses=poses, speeds=speeds)
 
 
 @dataclass(eq=False)

@@ -64,6 +64,8 @@ class RoadRules:
         if not self.borders:
             return Reading(None, detail="The map has no line of the type road_border here.")
         paths, steps = np.nonzero(~np.isnan(poses[..., 0]))
+        if not len(paths):
+            return Reading(None, detail="There are too few points.")
         corners = placed(body(vehicle), poses[paths, steps])
         # A sample gives a near guess. Asking what is nearer than that costs far less than each one's distance.
         (found, _), distances = self._border_pieces.query_nearest(

@@ -42,6 +42,7 @@ from tt_policy_nodes.scoring.shapes import body, placed
 PathLike = str | os.PathLike[str]
 
 PLANS = ("ours", "recorded")
+_SHORTEST = HORIZONS[0]
 _UNSEEN = 0.05  # of a drive; the topics of a bag begin and end a little apart
 _OF_OBJECTS = ("collisions", "rear_contacts", "clearance")
 _OF_THE_MAP = ("road_border", "off_road", "red_lights", "speeding")
@@ -62,6 +63,7 @@ class Scorer:
         map_path: PathLike | None = None,
         limits: Mapping[str, float | None] | None = None,
         warm_up: float = 3.0,
+        horizon: float = math.inf,
         pictures: bool = False,
         seat: Seat | None = None,
     ) -> None:
@@ -70,9 +72,11 @@ class Scorer:
             raise ConfigError(f"plans cannot be '{plans}'. {choices(plans, PLANS)}")
         if not 0 <= warm_up < math.inf:
             raise ConfigError(f"The warm-up must be seconds that are not negative, not {warm_up}.")
+        if not horizon >= _SHORTEST:
+            raise ConfigError(f"The horizon must be at least {_SHORTEST:g} s, not {horizon}.")
         if topic and plans == "ours":
             raise ConfigError("A topic names recorded plans, so it cannot be given for ours.")
-        self._limits = checked_limits(limits, OPEN_LOOP)
+        self._limits, self._horizon = checked_limits(limits, OPEN_LOOP), horizon
         self._topic, self._warm_up, self._pictures, self._seat = topic, warm_up, pictures, seat or Seat()
         self._files = [params_files] if isinstance(params_files, (str, os.PathLike)) else params_files
         self._ros_args = list(ros_args)
@@ -158,6 +162,7 @@ class Scorer:
 
         readings, result.plans = displacements(plans, recording.odometry)
         result.warnings += [readings[f"fde_{each}s"].detail for each in HORIZONS if not result.plans[f"{each}s"]]
+        whole, plans = plans, plans.up_to(self._horizon)
         readings |= open_loop.smoothness(plans)
         if encounters := open_loop.encounters_of(plans, recording, self._vehicle):
             readings |= encounters.readings()
@@ -167,7 +172,7 @@ class Scorer:
                 )
         else:
             readings |= dict.fromkeys(_OF_OBJECTS, lacking("The bag has no tracked objects for the plans' times."))
-        points = np.concatenate([plans.poses.reshape(-1, 3), recording.odometry.poses])[:, :2]
+        points = np.concatenate([whole.poses.reshape(-1, 3), recording.odometry.poses])[:, :2]
         road = RoadRules(lanelet_map, points[~np.isnan(points[:, 0])]) if lanelet_map else None
         if road:
             readings |= open_loop.rules(plans, recording, road, self._vehicle)
@@ -180,7 +185,7 @@ class Scorer:
         result.measures = measures_of(readings, OPEN_LOOP, self._limits, place)
         result.contacts = contacts_by_object(encounters.contacts if encounters else [], place)
         if self._pictures:
-            result.illustrate(partial(self._picture, BirdsEye(road), road, plans, recording))
+            result.illustrate(partial(self._picture, BirdsEye(road), road, whole, recording))
 
     def _picture(
         self, view: BirdsEye, road: RoadRules | None, plans: Plans, recording: Recording, measure: Measure
