@@ -48,6 +48,8 @@
     threads: 0
     # Seconds after which a stage of a model counts as hung. 0 sets no limit. Allowed: 0 to 1000000.
     device_timeout: 30.0
+    # On a card, run ttnn's own kernels alone. Slower, should one of ours fail.
+    stock_operations: false
     # The path of the device server's socket. Empty chooses it automatically.
     device_socket: ""
     # Fixes the sampling noise, so that a run can be repeated. -1 draws a new seed. Allowed: at least -1.

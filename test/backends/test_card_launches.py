@@ -4,6 +4,8 @@ The NumPy forms below index tiles as the C++ in `kernels/` does, from the progra
 alone. So a wrong constant, buffer or split of the work gives wrong values here. The C++ itself needs the simulator.
 """
 
+import re
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,12 +13,15 @@ import pytest
 import torch
 
 from support.card import on_mock_card
-from support.card_cases import CASES, PATCH_GRIDS, SINGLE, STOCK_CASES, cross_attention, normal
+from support.card_cases import STOCK_CASES
 from tt_policy_nodes.backends import choice
+from tt_policy_nodes.backends.card.cases import CASES, PATCH_GRIDS, SINGLE, cross_attention, norm, normal
 from tt_policy_nodes.backends.card.numerics import PRODUCT_GAIN, TRUNCATION_BIAS, tiles
 from tt_policy_nodes.backends.graph import Pixels
 from tt_policy_nodes.backends.torch_ops import TorchOps
 from tt_policy_nodes.errors import CheckpointError
+
+KERNELS = "sum", "norm", "attention", "parts", "heads", "rotate", "patches"
 
 
 def as_float(bits):
@@ -29,31 +34,68 @@ def sum_kernel(m, read, write, item):
     write("OUT", item // m.COLUMNS, item % m.COLUMNS, sum(weighted))
 
 
-def norm_kernel(m, read, write, item):
-    row, part = divmod(item, m.COLUMNS // m.SHARE)
-    first, x = part * m.SHARE, read("X", row * m.COLUMNS, m.COLUMNS)
-    own = slice(32 * first, 32 * (first + m.SHARE))
+def norm_kernel(m, memory, item):
+    rows, width = slice(4 * m.BANDS * item, 4 * m.BANDS * (item + 1)), 32 * m.COLUMNS
+    assert m.COLUMNS * m.BANDS <= 8 * m.TILES and (m.BANDS == 1 or m.TILES == 1)
+
+    def gathered(buffer):
+        """Each four rows of a face, in the order of memory, are the next 16 columns."""
+        pieces = memory(buffer).reshape(m.TILES, 2, 16, 2, 16).swapaxes(2, 3).reshape(-1, 4, 16)
+        return np.tile(np.hstack(pieces)[:, :width], (m.BANDS, 1))
+
+    x = memory("X")[rows]
     if hasattr(m, "CB_UPDATE"):
-        gate = read("GATE", 0, m.COLUMNS)[0] if hasattr(m, "CB_GATE") else 1
-        x = x + read("UPDATE", row * m.COLUMNS, m.COLUMNS) * gate
-        write("TOTAL", row, first, x[:, own])
+        x = memory("TOTAL")[rows] = x + memory("UPDATE")[rows] * (gathered("GATE") if hasattr(m, "CB_GATE") else 1)
     x = x - x.sum(1, keepdims=True) * as_float(m.INVERSE_WIDTH)
     x = x / np.sqrt((x * x).sum(1, keepdims=True) * as_float(m.INVERSE_WIDTH) + as_float(m.EPSILON))
-    write("OUT", row, first, x[:, own] * read("GAIN", first, m.SHARE)[0] + read("BIAS", first, m.SHARE)[0])
+    y = x * gathered("GAIN") + gathered("BIAS")
+    memory("OUT")[rows] = np.hstack([y.round(), y.round(), y - y.round(), np.ones((len(y), 32))]) if m.SPLIT else y
 
 
-def attention_kernel(m, read, write, item):
-    row, head = divmod(item, m.COLUMNS // m.HEAD)
-    column = head * m.HEAD
+def heads_kernel(m, read, item):
+    row, head = divmod(item // m.HEAD, m.Q_HEADS + 2 * m.KV_HEADS)
+    name, count = "Q", m.Q_HEADS
+    if head >= m.Q_HEADS:
+        name, count, head = "KV"[(head - m.Q_HEADS) // m.KV_HEADS], m.KV_HEADS, (head - m.Q_HEADS) % m.KV_HEADS
+    page = ((row // m.ROWS * count + head) * m.ROWS + row % m.ROWS) * m.HEAD + item % m.HEAD
+    source, target = (read("PACKED", item), read(name, page))[:: -1 if m.JOIN else 1]
+    target[:] = source
+
+
+def rotate_kernel(m, read, item):
+    name, own = ("Q", item) if item < m.Q_ITEMS else ("K", item - m.Q_ITEMS)
+    x = read(name, own * m.HEAD, m.HEAD)
+    if hasattr(m, "CB_Q_GAIN"):
+        x /= np.sqrt((x * x).sum(1, keepdims=True) * as_float(m.INVERSE_WIDTH) + as_float(m.EPSILON))
+        x *= read(f"{name}_GAIN", 0, m.HEAD)[0]
+    (first, second), at = np.hsplit(x, 2), item % m.ROWS * m.HEAD
+    x[:] = x * read("COS", at, m.HEAD) + np.hstack([-second, first]) * read("SIN", at, m.HEAD)
+
+
+def parts_kernel(read, item):
+    x = read("X", item)
+    read("OUT", 2 * item, 2)[:] = np.hstack([x.round(), x - x.round()])
+
+
+def attention_kernel(m, read_tiles, write, item):
+    def read(buffer, first, count):
+        parts = 1 if buffer == "MASK" else m.PARTS
+        return read_tiles(buffer, first * parts, count * parts).reshape(32, count, parts, 32).sum(2).reshape(32, -1)
+
+    assert m.AT_ONCE <= m.KEYS and m.AT_ONCE * m.PARTS <= 6
+    row, head = divmod(item, m.HEADS)
+    column, own = head * (2 * m.HEAD - m.HALVES) // 2, np.ones(32 * m.HEAD, bool)
+    if m.HALVES:
+        own[slice(16) if head % 2 else slice(-16, None)] = False
     starts = (row // m.QUERIES * m.KEYS + np.arange(m.KEYS)) * m.KV_WIDTH + m.K_START + column
-    scores = read("Q", row * m.Q_WIDTH + column, m.HEAD) @ np.vstack([read("K", at, m.HEAD) for at in starts]).T
+    scores = own * read("Q", row * m.Q_WIDTH + column, m.HEAD) @ np.vstack([read("K", at, m.HEAD) for at in starts]).T
     # The gains must undo what the matrix unit takes from float32 operands.
     scores *= as_float(m.SCORE_GAIN) / PRODUCT_GAIN
     if hasattr(m, "CB_MASK"):
         scores += read("MASK", 0, m.KEYS)[0] if m.MASK_IS_ROW else read("MASK", row % m.QUERIES * m.KEYS, m.KEYS)
     weights = np.exp(scores - scores.max(1, keepdims=True))
     mixed = weights @ np.vstack([read("V", at + m.COLUMNS, m.HEAD) for at in starts]) / weights.sum(1, keepdims=True)
-    write("OUT", row, column, mixed * as_float(m.VALUE_GAIN) * (1 - 2 * TRUNCATION_BIAS))
+    write("OUT", row, column, mixed * as_float(m.VALUE_GAIN) * (1 - 2 * TRUNCATION_BIAS), own)
 
 
 def patches_kernel(m, pixels, out, item):
@@ -81,11 +123,12 @@ class Card:
         def launch(tensors, program):
             generic_op(tensors, program)
             source = program.kernels[0].kernel_source
-            (name,) = (x for x in ("sum", "norm", "attention", "patches") if source.endswith(_source(f"{x}.cpp")))
+            (name,) = (x for x in KERNELS if source.endswith(_source(f"{x}.cpp")))
             self.launched.append(name)
             self.run(name, tensors, program, ttnn.corerange_to_cores(program.kernels[0].core_ranges))
 
         monkeypatch.setattr(self.ops, "upload", lambda values, dtype: self.keep(upload(values, dtype), values))
+        monkeypatch.setattr(self.ops, "_attend", self.attend)
         monkeypatch.setattr(ttnn, "generic_op", launch)
 
     def keep(self, tensor, values):
@@ -94,7 +137,16 @@ class Card:
 
     def memory(self, tensor):
         """What no kernel has written yet is NaN."""
-        return self.values.setdefault(tensor.tensor_id, np.full([32 * tiles(size) for size in tensor.shape], np.nan))
+        *batch, rows, width = tensor.shape
+        shape = np.prod(batch, dtype=int) * 32 * tiles(rows), 32 * tiles(width)
+        return self.values.setdefault(tensor.tensor_id, np.full(shape, np.nan))
+
+    def attend(self, q, k, v, mask):
+        """Torch in place of ttnn's own attention, between our kernels."""
+        q_, k_, v_ = (torch.tensor(self.memory(x)).reshape(list(x.shape)) for x in (q, k, v))
+        k_, v_ = (x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k_, v_))
+        self.keep(q, ((q_ @ k_.mT + torch.tensor(self.memory(mask))).softmax(-1) @ v_).flatten(0, 2))
+        return self.ops._join_heads(q)
 
     def result(self, x):
         if not hasattr(x, "parts"):
@@ -106,7 +158,7 @@ class Card:
     def run(self, name, tensors, program, cores):
         m = SimpleNamespace(**{key: int(value) for key, value in program.kernels[0].defines})
         shares = [[list(kernel.runtime_args[core.x][core.y]) for core in cores] for kernel in program.kernels]
-        assert shares[0] == shares[1] == shares[2]
+        assert all(share == shares[0] for share in shares)
         items, sizes = [item for share in shares[0] for item in range(*share)], np.diff(shares[0])
         assert sorted(items) == list(range(len(items)))
         assert len(cores) == min(len(items), self.ops.cores) and sizes.max() - sizes.min() <= 1
@@ -122,18 +174,24 @@ class Card:
             assert buffer == "MASK" or room % count == 0  # else the tiles would wrap around the buffer's end
             return memory(buffer)[32 * row : 32 * (row + 1), 32 * column : 32 * (column + count)]
 
-        def write(buffer, row, column, values):
+        def write(buffer, row, column, values, own=True):
             parts, rows = [values], memory(buffer)[32 * row : 32 * (row + 1)]
             if buffer == "OUT" and m.SPLIT:
                 parts, rows[:, 3 * 32 * m.COLUMNS :] = [values.round(), values.round(), values - values.round()], 1
             for index, part in enumerate(parts):
-                rows[:, 32 * (index * m.COLUMNS + column) :][:, : part.shape[1]] = part
+                np.copyto(rows[:, 32 * (index * m.COLUMNS + column) :][:, : part.shape[1]], part, where=own)
 
+        run_item = {
+            "sum": partial(sum_kernel, m, read, write),
+            "norm": partial(norm_kernel, m, memory),
+            "attention": partial(attention_kernel, m, read, write),
+            "parts": partial(parts_kernel, read),
+            "heads": partial(heads_kernel, m, read),
+            "rotate": partial(rotate_kernel, m, read),
+            "patches": lambda item: patches_kernel(m, memory("PIXELS"), memory("OUT"), item),
+        }[name]
         for item in items:
-            if name == "patches":
-                patches_kernel(m, memory("PIXELS"), memory("OUT"), item)
-            else:
-                {"sum": sum_kernel, "norm": norm_kernel, "attention": attention_kernel}[name](m, read, write, item)
+            run_item(item)
 
 
 def outputs(run, ops):
@@ -148,8 +206,8 @@ def gated_total(ops):
 
 @on_mock_card
 def test_each_kernels_arguments_and_split_of_the_work_give_torchs_values(monkeypatch):
-    runs = {name: run for name, (run, _) in CASES.items() if not name.endswith("terms") and name != "rearranging"}
-    runs = {name: run for name, run in runs.items() if "product" not in name} | {"gated total": gated_total}
+    runs = {name: run for name, (run, _) in CASES.items() if not re.search("product|^half.* norm|rearranging", name)}
+    runs |= {"gated total": gated_total, "norm of four bands at once": norm(SINGLE, 1760, 32, 2, gated=True)}
     card = Card(monkeypatch)
     for name, run in runs.items():
         for got, wanted in zip(outputs(run, card.ops), outputs(run, TorchOps()), strict=True):
@@ -161,16 +219,17 @@ def test_each_kernels_arguments_and_split_of_the_work_give_torchs_values(monkeyp
         pixels = torch.randint(256, shape, dtype=torch.uint8)
         on_card = card.keep(card.backend._allocate("pixels", Pixels(*shape)).values["pixels"], pixels)
         np.testing.assert_array_equal(card.result(card.ops.patches(on_card, grid)), TorchOps().patches(pixels, grid))
-    assert len(card.launched) == len(runs) + 1 + len(PATCH_GRIDS)
+    assert set(card.launched) == set(KERNELS)
     card.backend.close()
 
 
 @on_mock_card
 def test_what_no_kernel_covers_takes_stock_operations_or_is_refused(monkeypatch):
     card = Card(monkeypatch)
+    monkeypatch.delattr(card.ops, "_attend")
     for name, (run, _) in STOCK_CASES.items():
         shapes = ([tuple(x.shape) for x in outputs(run, ops)] for ops in (card.ops, TorchOps()))
-        assert next(shapes) == next(shapes) and not card.launched, name
+        assert next(shapes) == next(shapes) and set(card.launched) <= {"heads"}, name
     with pytest.raises(CheckpointError, match="float32 attention with grouped heads"):
         cross_attention(SINGLE, 32, 64, 50, 32, count=4)(card.ops)
     card.backend.close()

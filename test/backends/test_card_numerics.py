@@ -107,11 +107,18 @@ def test_every_products_plan_covers_its_output_within_the_grid_and_l1(grid, tile
         plan = plan_matmul((rows, inner, columns), grid, tile_bytes)
         down, across = math.ceil(rows / plan.per_core[0]), math.ceil(columns / plan.per_core[1])
         assert down * across == plan.cores <= math.prod(grid)
-        assert {"left": down == 1, "right": across == 1, "both": across <= grid[0] and down <= grid[1]}[plan.shared]
+        fits = np.less_equal((down, across) if plan.turned else (across, down), grid).all()
+        assert {"left": down == 1, "right": across == 1, "both": fits}[plan.shared]
         assert not np.any([np.mod(plan.per_core, plan.block), np.mod(plan.block, plan.subblock)])
         assert inner % plan.step == 0 and math.prod(plan.subblock) <= 4
         operands = plan.step * np.dot(plan.block, tile_bytes[:2])
         assert operands + math.prod(plan.block) * tile_bytes[2] <= BUFFER_BUDGET
+
+
+def test_a_plan_takes_long_steps_for_a_narrow_product_and_turns_the_grid_for_eleven_rows():
+    assert plan_matmul((2, 192, 48), (11, 10), (2048, 1088, 2048), 3).step == 48
+    plan = plan_matmul((11, 135, 36), (11, 10), (2048, 2048, 2048), 3)
+    assert plan.turned and plan.cores == 99
 
 
 def test_a_pack_is_written_as_tiles_of_four_faces(normal):

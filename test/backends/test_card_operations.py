@@ -1,50 +1,47 @@
-"""Each operation's values on the simulator: the stock chain and the fused kernel, against torch and each other."""
+"""Each operation's values on the simulator: the stock chain and the fused kernel, against torch."""
 
 import pytest
 import torch
 
 from support.card import on_simulator
-from support.card_cases import CASES, PATCH_GRIDS, STOCK_CASES
+from support.card_cases import STOCK_CASES
 from tt_policy_nodes.backends import choice
+from tt_policy_nodes.backends.card.cases import CASES, HALF, PATCH_GRIDS, normal
 from tt_policy_nodes.backends.graph import Pack, Pixels
 from tt_policy_nodes.backends.torch_backend import TorchOps
 
+# Where stock operations have another limit than our kernels. None is for what they refuse.
+STOCK_LIMITS = {"half attention whose heads share tiles": None, "split cross-attention": 2.5e-3}
+
 
 @on_simulator
-@pytest.mark.parametrize("kind", ["products", "kernels", "stock"])
-def test_operations_agree_with_torch_and_the_stock_chain(kind):
-    backend = choice.open_backend("ttnn", 0, False, None)
-    import ttnn
-
-    from tt_policy_nodes.backends.card.ops import SplitOperand, StockOps
-
-    def read(x):
-        if isinstance(x, SplitOperand):
-            high, again, low = read(x.parts)[:, :-32].chunk(3, dim=1)
-            assert torch.equal(high, again) and (read(x.parts)[:, -32:] == 1).all()
-            return high + low
-        return x if isinstance(x, torch.Tensor) else ttnn.to_torch(x.cpu()).float()
-
-    def results(run, ops):
-        torch.manual_seed(0)
-        outputs = run(ops)
-        return [read(x) for x in (outputs if isinstance(outputs, tuple) else (outputs,))]
-
-    def error(got, wanted):
-        return max(float((a - b).norm() / b.norm()) for a, b in zip(got, wanted, strict=True))
+@pytest.mark.parametrize("kind", ["fused", "stock"])
+def test_operations_agree_with_torch(kind):
+    backend = choice.open_backend("ttnn", 0, False, None, stock_operations=kind == "stock")
+    from tt_policy_nodes.backends.card.comparison import case_error
 
     failures = []
-    for name, (run, bound) in (STOCK_CASES if kind == "stock" else CASES).items():
-        if ("product" in name) == (kind == "products"):
-            wanted, stock, fused = (
-                results(run, ops) for ops in (TorchOps(), StockOps(backend.ops.device, False), backend.ops)
-            )
-            errors = error(stock, wanted), error(fused, wanted), error(fused, stock)
-            print("{}: stock {:.1e}, fused {:.1e}, between them {:.1e}".format(name, *errors), flush=True)
-            if not all(value <= bound for value in errors):
+    for name, (run, limit) in (CASES | STOCK_CASES).items():
+        if limit := STOCK_LIMITS.get(name, limit) if kind == "stock" else limit:
+            print(f"{name}: {(error := case_error(run, backend.ops)):.1e}", flush=True)
+            if not error <= limit:
                 failures.append(name)
     backend.close()
     assert not failures
+
+
+@on_simulator
+def test_heads_are_split_and_joined_as_ttnn_does_it_bit_for_bit():
+    backend = choice.open_backend("ttnn", 0, False, None)
+    from tt_policy_nodes.backends.card.comparison import read_back
+    from tt_policy_nodes.backends.card.ops import StockOps
+
+    packed, results = normal(backend.ops, HALF, 2 * 352, (16 + 2 * 8) * 96), []  # more tiles than go at once
+    for ops in (backend.ops, StockOps(backend.ops.device, False)):
+        parts = ops._split_heads(packed, 2, 16, 8)
+        results.append([read_back(x) for x in (*parts, ops._join_heads(parts[0]))])
+    assert all(torch.equal(*pair) for pair in zip(*results, strict=True))
+    backend.close()
 
 
 @on_simulator

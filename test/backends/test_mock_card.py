@@ -1,5 +1,8 @@
-"""The real ttnn on a mock card: it accepts every program, the models fit, and no count rises. It computes no values."""
+"""The real ttnn on a mock card: it accepts every program, the models fit, and no modelled time rises."""
 
+import itertools
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,30 +15,46 @@ from support.groot import Case, write_full_size, write_tiny
 from support.planner_cases import read_case, write_seeded
 from support.untrained import write_planner
 from tt_policy_nodes.backends.card.tiling import PackTiles
+from tt_policy_nodes.backends.choice import start_backend
 from tt_policy_nodes.backends.graph import Call, Graph, Input, Pack, Stage
 from tt_policy_nodes.backends.ops import Precision
-from tt_policy_nodes.bench.card_model import TRACE_BYTES_PER_PROGRAM, stage_milliseconds
-from tt_policy_nodes.bench.workloads import policy_workload
+from tt_policy_nodes.bench.card_model import TRACE_BYTES_PER_PROGRAM, modelled_milliseconds
+from tt_policy_nodes.bench.workloads import SCENES, made_up_scene, policy_workload
 from tt_policy_nodes.device import DeviceManager
-from tt_policy_nodes.errors import DeviceError
+from tt_policy_nodes.errors import CheckpointError, DeviceError
 from tt_policy_nodes.groot.checkpoint.description import Description
 from tt_policy_nodes.groot.network.forward import GrootNetwork
 from tt_policy_nodes.groot.network.model import GrootModel
 from tt_policy_nodes.planner import Bucket, DiffusionPlanner, Guidance
 from tt_policy_nodes.policy.tensors import TensorFiles
 
-# The most programs and gigabytes of weights in one call. Lower an entry when a change wins; none may rise.
-PLAN, GUIDED_PROGRAMS = (1181, 0.41), 1831
-CHUNKS = {"n15": (1074, 4.46), "n16": (1629, 6.37), "n17": (1710, 6.63)}  # with up to three cameras
-FAST_N16_GIGABYTES = 5.07
-LONGEST_WAIT_MS = 5
+# The most modelled milliseconds of a call on a P150. Lower an entry when a change wins; none may rise.
+PLAN_MS = {"typical": 9.8, "guided": 11.5, "full": 17.5}
+N16_MS, N17_MS = {"accurate": 32.7, "fast": 29.0}, 37.1  # as docs/performance.md gives them
+# With the longest prompt, and one to three cameras. A plan may wait for the longest stage.
+CHUNK_MS = {"n15": (25.7, 33.2, 42.1), "n16": (33.3, 36.8, 41.0), "n17": (34.4, 37.5, 41.7)}
+LONGEST_STAGE_MS = {"n15": 5.4, "n16": 3.4, "n17": 3.4}
+GIGABYTES = {"planner": 0.417, "n15": 4.29, "n16": 6.03, "n17": 6.3, "fast n16": 4.73}  # of weights read
 TEXT_TOKENS = 110  # the longest prompt of any release around 64 tokens of instruction
 
 
-def assert_within(costs, programs, gigabytes):
-    """The lower bounds catch a count that has stopped seeing some of the work."""
-    assert 0.98 * programs <= costs["programs"] <= programs
+def assert_within(costs, milliseconds, gigabytes):
+    """The lower bounds catch a count that has stopped seeing some of the work. The model is not an N150's."""
+    assert milliseconds is None or 0.98 * milliseconds <= modelled_milliseconds(costs)[0] <= milliseconds
     assert 0.95 * gigabytes <= costs["weight_bytes_read"] / 1e9 <= gigabytes
+
+
+def fidelities(monkeypatch):
+    """Of every program from here on that is given one."""
+    import ttnn
+
+    seen = set()
+    for name in ("WormholeComputeKernelConfig", "ComputeConfigDescriptor"):
+        make = getattr(ttnn, name)
+        monkeypatch.setattr(
+            ttnn, name, lambda make=make, **given: seen.add(given["math_fidelity"].name) or make(**given)
+        )
+    return seen
 
 
 def listening():
@@ -45,13 +64,21 @@ def listening():
 @on_mock_card
 def test_both_full_size_models_fit_a_p150_with_all_buckets(tmp_path, monkeypatch):
     """The one load that goes the whole way from the file."""
-    check_both_full_size_models(tmp_path, monkeypatch, "11x10", with_weights=True)
+    costs = check_both_full_size_models(tmp_path, monkeypatch, "11x10", with_weights=True)
+    for name, milliseconds in PLAN_MS.items():
+        assert_within(costs[name], milliseconds, GIGABYTES["planner"])
+    assert_within(costs["chunk"], N17_MS, GIGABYTES["n17"])
 
 
 @in_own_process
-def test_both_full_size_models_fit_an_n150_with_all_buckets(tmp_path, monkeypatch):
+def test_both_full_size_models_fit_an_n150_which_never_runs_hifi4(tmp_path, monkeypatch):
     monkeypatch.setenv("TT_POLICY_MOCK_CARD", "n150")
-    check_both_full_size_models(tmp_path, monkeypatch, "8x8", with_weights=False)
+    start_backend("mock", 0)
+    seen = fidelities(monkeypatch)
+    costs = check_both_full_size_models(tmp_path, monkeypatch, "8x8", with_weights=False)
+    assert_within(costs["typical"], None, GIGABYTES["planner"])
+    assert_within(costs["chunk"], None, GIGABYTES["n17"])
+    assert seen == {"HiFi2", "HiFi3"}
 
 
 def check_both_full_size_models(tmp_path, monkeypatch, grid, with_weights):
@@ -66,19 +93,17 @@ def check_both_full_size_models(tmp_path, monkeypatch, grid, with_weights):
         planner = DiffusionPlanner.load(write_seeded(tmp_path / "planner"), device)
         device.start()
         chunk.run()
-        planner.plan(scene, Guidance(stop_distance=1))
-        guided = device.costs()["planner"]
-        planner.plan(scene)
-        costs, memory = device.costs(), device.memory()
+        costs, memory = {"chunk": device.costs()["groot"]}, device.memory()
+        full = made_up_scene(planner.config, SCENES["full"])
+        for name, call in {"typical": [scene], "guided": [scene, Guidance(stop_distance=1)], "full": [full]}.items():
+            planner.plan(*call)
+            costs[name] = device.costs()["planner"]
         assert not device.has_values and grid in device.description
         assert listening() == of_pytest
     assert not list(Path().iterdir())
-    assert_within(costs["planner"], *PLAN)
-    assert costs["planner"]["well_spread_flops"] >= 0.9 * costs["planner"]["flops"]
-    assert costs["planner"]["programs"] < guided["programs"] <= GUIDED_PROGRAMS
-    assert_within(costs["groot"], *CHUNKS["n17"])
     assert memory["traced_programs"] * TRACE_BYTES_PER_PROGRAM < memory["trace_region_bytes"]
     assert memory["dram_bytes_used"] < memory["dram_bytes"]
+    return costs
 
 
 class Layouts:
@@ -100,22 +125,23 @@ def test_each_release_is_accepted_at_full_size_with_one_to_three_cameras(tmp_pat
         skip_the_weights(monkeypatch)
         layouts = device.load("groot", lambda ops: Layouts(ops, write_full_size(version, tmp_path / version), size))
         device.start()
-        for graph in layouts.graphs:
+        for graph, milliseconds in zip(layouts.graphs, CHUNK_MS[version], strict=True):
             device.run("groot", layouts, Call(graph, graph.stages, {}, []))
             costs = device.costs()["groot"]
-            assert_within(costs, *CHUNKS[version])
-            assert max(stage_milliseconds(stage)[1] for stage in costs["stages"].values()) <= LONGEST_WAIT_MS
+            assert_within(costs, milliseconds, GIGABYTES[version])
+            assert max(map(modelled_milliseconds, costs["stages"].values()))[0] <= LONGEST_STAGE_MS[version]
     assert "does not fit in L1" not in caplog.text
 
 
+@pytest.mark.parametrize(("precision", "weights"), [("accurate", "n16"), ("fast", "fast n16")])
 @on_mock_card
-def test_the_fast_precision_reads_fewer_bytes(tmp_path, monkeypatch):
-    with DeviceManager("mock", precision="fast") as device:
+def test_n16_keeps_its_time_at_each_precision(tmp_path, monkeypatch, precision, weights):
+    with DeviceManager("mock", precision=precision) as device:
         skip_the_weights(monkeypatch)
         chunk = policy_workload(device, write_full_size("n16", tmp_path), "gr1", (256, 256))
         device.start()
         chunk.run()
-        assert_within(device.costs()["groot"], CHUNKS["n16"][0], FAST_N16_GIGABYTES)
+        assert_within(device.costs()["groot"], N16_MS[precision], GIGABYTES[weights])
 
 
 @on_mock_card
@@ -191,7 +217,47 @@ def test_another_ttnn_takes_stock_operations_and_says_so(tmp_path, monkeypatch):
         planner = DiffusionPlanner.load(write_seeded(tmp_path), device, [Bucket(31, 64, 16, 6, 32)])
         device.start()
         planner.plan(read_case("typical")[0])
-        assert "stock operations" in device.description and device.costs()["planner"]["programs"] > 2 * PLAN[0]
+        assert "stock operations (the fused" in device.description
+        assert modelled_milliseconds(device.costs()["planner"])[0] > 1.5 * PLAN_MS["typical"]
+
+
+@on_mock_card
+def test_stock_operations_launch_no_kernel_of_ours(tmp_path, monkeypatch):
+    case = Case("n16/gr1")
+    with DeviceManager("mock", stock_operations=True) as device:
+        monkeypatch.delattr("ttnn.generic_op")
+        policy = case.load(write_tiny("n16", tmp_path), device)
+        device.start()
+        policy.act(case.video, case.state, "pick")
+        assert device.description.endswith("stock operations")
+
+
+@on_mock_card
+def test_weights_that_are_not_finite_are_refused():
+    with DeviceManager("mock") as device:
+        for precision, value in itertools.product(Precision, (torch.nan, torch.inf, -torch.inf)):
+            weight = torch.ones(32, 32).index_fill(0, torch.tensor(5), value)
+            with pytest.raises(CheckpointError, match="not finite"):
+                device.load("other", lambda ops, w=weight, p=precision: ops.make_linear(w, None, p, "relu"))
+
+
+@on_mock_card
+def test_a_hang_in_the_warm_up_ends_in_time_and_names_its_stage(monkeypatch):
+    def gives_up(device):
+        raise RuntimeError("TIMEOUT: device timeout, potential hang detected")
+
+    freed, stage = threading.Event(), "The first run of the stage 'only' of test"
+    with DeviceManager("mock", device_timeout=0.3) as device:
+        device.load("other", lambda ops: OneStage(lambda values: time.sleep(0.6) or {}))  # as slow as compiling
+        for wait, words in [
+            (gives_up, "failed: TIMEOUT.*tt-smi -r.*stock_operations"),
+            (lambda device: freed.wait(60), r"did not return within 0\.3 s"),
+        ]:
+            monkeypatch.setattr("ttnn.synchronize_device", wait)
+            with pytest.raises(DeviceError, match=f"{stage} {words}"):
+                device.start()
+        freed.set()
+        device._scheduler.stop(device._shut, 60)  # the next test needs the card
 
 
 @on_mock_card

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support.card import on_simulator
 from support.groot import Case, run, write_tiny
 from support.planner_cases import ego_distance, read_case, write_seeded
+from tt_policy_nodes.bench.workloads import made_up_scene
 from tt_policy_nodes.demo.arm_world import ArmWorld
 from tt_policy_nodes.demo.car_world import CarWorld
 from tt_policy_nodes.demo.episode import run_episode
@@ -18,7 +19,7 @@ from tt_policy_nodes.groot import GrootPolicy
 from tt_policy_nodes.planner import Bucket, DiffusionPlanner, Guidance
 
 EMPTY, TYPICAL = Bucket(0, 12, 3, 0, 0, 0), Bucket(20, 60, 6, 2, 24, 0)
-PLAN_METRES, FAST_PLAN_METRES = 0.25, 0.6
+PLAN_METRES, STOCK_PLAN_METRES, FAST_PLAN_METRES = 0.12, 0.25, 0.6
 ACTION_LIMITS = {"accurate": (0.03, 0.12), "fast": (0.06, 0.2)}  # RMS and largest, in normalised units
 
 
@@ -139,21 +140,31 @@ def test_a_guided_plan_matches_torch_on_weights_that_bfloat16_must_round(tmp_pat
 
 
 @on_simulator
+def test_busier_scenes_match_torch_on_weights_that_bfloat16_must_round(tmp_path):
+    folder, plans = write_seeded(tmp_path, perturbed=True), []
+    for backend in ("ttnn", "torch"):
+        with DeviceManager(backend) as device:
+            planner = DiffusionPlanner.load(folder, device, [TYPICAL], guidance=False)
+            device.start()
+            scenes = {"case_typical": read_case("typical")[0], "made up": made_up_scene(planner.config, TYPICAL)}
+            plans.append([planner.plan(scene) for scene in scenes.values()])
+    for title, got, wanted in zip(scenes, *plans, strict=True):
+        check_plan(f"{title}, perturbed weights", got, wanted.prediction)
+
+
+@on_simulator
 @pytest.mark.parametrize("path", ["fast", "stock"])
 def test_the_other_paths_of_the_planner_match_the_oracle(tmp_path, path):
     scene, wanted = read_case("empty")
-    with DeviceManager("ttnn", precision="fast" if path == "fast" else "accurate") as device:
-        if path == "stock":
-            from tt_policy_nodes.backends.card.ops import StockOps
-
-            device._backend.ops = StockOps(device._backend.ops.device, fast=False)
+    settings = {"precision": "fast"} if path == "fast" else {"stock_operations": True}
+    with DeviceManager("ttnn", **settings) as device:
         planner = DiffusionPlanner.load(write_seeded(tmp_path), device, [EMPTY], guidance=False)
         device.start()
         check_plan(
             f"case_empty, {path}",
             planner.plan(scene),
             wanted["prediction"],
-            FAST_PLAN_METRES if path == "fast" else PLAN_METRES,
+            FAST_PLAN_METRES if path == "fast" else STOCK_PLAN_METRES,
         )
 
 

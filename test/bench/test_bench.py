@@ -47,6 +47,7 @@ def test_a_peer_gets_the_same_new_inputs_as_we_do_and_one_that_fails_is_left_out
 def test_the_mock_card_is_counted_and_its_times_are_called_a_model(tmp_path, capsys):
     for entry in bench(tmp_path, "--backend", "mock").values():
         assert entry["programs"] == sum(stage["programs"] for stage in entry["stages"].values()) > 100
+        assert 0 < entry["modelled_low_ns"] < entry["modelled_ns"] < entry["modelled_high_ns"]
         assert 0 < entry["modelled_lower_bound_ms"] < entry["modelled_serial_ms"] and "latency_ms" not in entry
         assert_split(entry, "host_ms")
     assert "not a measurement" in capsys.readouterr().out

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import subprocess
 import sys
@@ -129,7 +130,12 @@ def test_each_missing_part_of_a_cards_set_up_is_named_until_it_is_there(doctor, 
     assert "No 1 GiB hugepages are reserved" in doctor()[1]
 
     machine("HUGE_PAGES", "1\n")
-    assert doctor()[0] == 0
+    assert doctor("--no-run")[0] == 0
+
+    with machine("DEVICE_FOLDER/0").open() as card:
+        fcntl.flock(card, fcntl.LOCK_EX)
+        status, text = doctor()
+    assert status == 0 and "warning Nothing was run. Another process holds card 0" in text
 
 
 def test_an_iommu_makes_hugepages_needless(doctor, machine):

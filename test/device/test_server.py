@@ -170,6 +170,8 @@ def test_errors_arrive_as_their_own_kind(path, models, tmp_path):
             device.attach("os", {})
         with pytest.raises(ConfigError, match="cannot be sent"):
             device.load("mine", lambda ops: None)
+    with pytest.raises(ConfigError, match="has stock_operations False, not True"):
+        connect(path, stock_operations=True)
     with pytest.raises(ConfigError, match="has backend torch, not cuda"):
         connect(path, backend="cuda")
 

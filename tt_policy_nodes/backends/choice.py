@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tt_policy_nodes.backends.card import access
@@ -54,9 +56,26 @@ def resolve_backend(name: str, device_id: int = 0, precision: str = "accurate") 
     return "torch"
 
 
-def open_backend(name: str, device_id: int, fast: bool, threads: int | None, float32: bool = False) -> Backend:
+def start_backend(name: str, device_id: int, float32: bool = False) -> None:
+    """The part of `open_backend` that belongs on the main thread, for a caller that opens it on another."""
     if float32 and not TRAITS[name].has_float32:
         raise ConfigError(f"A card cannot compute in float32. Use backend:=cuda or torch in place of {name}.")
+    if name in ("ttnn", "mock"):
+        access.start_driver(device_id, mock=name == "mock")
+
+
+def open_backend(
+    name: str,
+    device_id: int,
+    fast: bool,
+    threads: int | None,
+    float32: bool = False,
+    *,
+    stock_operations: bool = False,
+    timed: Callable[[str], AbstractContextManager[object]] = nullcontext,
+) -> Backend:
+    """The last two are those of `CardBackend`."""
+    start_backend(name, device_id, float32)
     if name == "torch":
         from tt_policy_nodes.backends.torch_backend import TorchBackend
 
@@ -70,7 +89,7 @@ def open_backend(name: str, device_id: int, fast: bool, threads: int | None, flo
     try:
         from tt_policy_nodes.backends.card.backend import CardBackend
 
-        return CardBackend(claim, fast)
+        return CardBackend(claim, fast, stock_operations, timed)
     except BaseException:
         claim.release()
         raise

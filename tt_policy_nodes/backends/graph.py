@@ -119,6 +119,10 @@ class Backend(ABC):
     def costs(self, stages: Sequence[Stage]) -> dict[str, dict[str, int]]:
         """What each stage takes, by its name."""
 
+    def stage_seconds(self, stages: Sequence[Stage]) -> dict[str, float]:
+        """Each stage's least time when it is replayed alone, where the back end has a model to hold that against."""
+        return {}
+
     def memory(self) -> dict[str, int]:
         """The use of a device's own memory."""
         return {}

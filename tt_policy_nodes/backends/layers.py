@@ -109,12 +109,12 @@ class Mlp:
 
 
 class _Attention:
-    """Heads are padded with zeros to the back end's tile, and the true softmax scale goes into the queries."""
+    """Heads are padded with zeros as the back end asks, and the true softmax scale goes into the queries."""
 
-    def __init__(self, ops: Ops, count: int, out: Affine, precision: Precision) -> None:
+    def __init__(self, ops: Ops, count: int, out: Affine, precision: Precision, exact: bool = False) -> None:
         self._ops = ops
         self._size = out.weight.shape[1] // count
-        self._heads = Heads(count, count, ops.aligned(self._size), precision)
+        self._heads = Heads(count, count, ops.head_size(self._size, count, precision), precision, exact)
         self._out = ops.linear_layer(self._pad(out.weight, 1), out.bias, precision)
 
     def _pad(self, x: torch.Tensor, axis: int) -> torch.Tensor:
@@ -140,8 +140,10 @@ class SelfAttention(_Attention):
 
 
 class CrossAttention(_Attention):
-    def __init__(self, ops: Ops, count: int, qkv: Sequence[Affine], out: Affine, precision: Precision) -> None:
-        super().__init__(ops, count, out, precision)
+    def __init__(
+        self, ops: Ops, count: int, qkv: Sequence[Affine], out: Affine, precision: Precision, exact: bool = False
+    ) -> None:
+        super().__init__(ops, count, out, precision, exact)
         self._q = self._projection(qkv[0].scaled(self._size**-0.5))
         self._kv = self._projection(*qkv[1:])
 

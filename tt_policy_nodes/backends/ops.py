@@ -80,8 +80,9 @@ class Heads:
 
     count: int
     kv_count: int
-    size: int  # aligned; the softmax scale is folded into the queries
+    size: int  # padded by `Ops.head_size`; the softmax scale is folded into the queries
     precision: Precision
+    exact: bool = False  # at `SPLIT` precision, its own two products must keep about 15 bits too
 
 
 class MixerLayers(NamedTuple):
@@ -119,7 +120,7 @@ PATCH_ORDER = (0, 3, 1, 4, 2, 5)  # of `PatchGrid.blocks`, so that the last two 
 class Ops(ABC):
     """Preparing layers, once, from float32 host tensors, and running them."""
 
-    tile: int  # attention lengths, head sizes and group heights are multiples of this
+    tile: int  # attention lengths and group heights are multiples of this
     static: bool  # every shape must be known before the first call
     keeps_prefix = False  # its tensors are the host's own, so work on a prompt's start can be kept between calls
 
@@ -128,6 +129,10 @@ class Ops(ABC):
 
     def aligned(self, size: int) -> int:
         return -(-size // self.tile) * self.tile
+
+    def head_size(self, size: int, count: int, precision: Precision) -> int:
+        """The size to which each of an attention's `count` heads is padded."""
+        return self.aligned(size)
 
     def stop_if_cancelled(self) -> None:
         """Loading and compiling take minutes, so they call this often enough for Ctrl-C to feel prompt."""

@@ -1,14 +1,21 @@
-"""Bounds on a Blackhole P150's time that follow from the counts. They are a model, and never a measurement."""
+"""The modelled times of `backends/card/timing.py` in a benchmark's report. They are never a measurement."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
 
+TRACE_BYTES_PER_PROGRAM = 22e3  # the most that was seen on the simulator
+
+# The first release's bounds, which programs may read from a report. They miss idle cores, and so are too low.
 DISPATCH_SECONDS = 2e-6, 6.5e-6  # for each traced program, least and most
 BYTES_PER_SECOND = 400e9
 FLOP_PASSES_PER_SECOND = 664e12  # on 120 cores: 332 TFLOPS in HiFi2, which takes two passes, and 166 in HiFi4
-TRACE_BYTES_PER_PROGRAM = 22e3  # the most that was seen on the simulator
+
+
+def modelled_milliseconds(costs: Mapping[str, Any]) -> tuple[float, float, float]:
+    """The likely, the low and the high time of a stage or a call of `DeviceManager.costs()`."""
+    return costs["modelled_ns"] / 1e6, costs["modelled_low_ns"] / 1e6, costs["modelled_high_ns"] / 1e6
 
 
 def stage_milliseconds(costs: Mapping[str, int]) -> tuple[float, float]:
@@ -19,7 +26,7 @@ def stage_milliseconds(costs: Mapping[str, int]) -> tuple[float, float]:
 
 
 def with_bounds(costs: Mapping[str, Any]) -> dict[str, Any]:
-    """One model's entry of `DeviceManager.costs()`, with the modelled times added."""
+    """One model's entry of `DeviceManager.costs()`, with the bounds of `stage_milliseconds` added."""
     stages = {}
     for name, counts in costs["stages"].items():
         bound, serial = stage_milliseconds(counts)

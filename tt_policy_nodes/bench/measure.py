@@ -46,6 +46,9 @@ def measure(
         for workload in workloads:
             results.append(workload.run())
             costs = device.costs()[workload.model]
+            if device.has_values and not _is_emulated(device):
+                for name, seconds in device.stage_seconds(workload.model).items():
+                    costs["stages"][name]["measured_ms"] = 1e3 * seconds
             report["workloads"][workload.title] = with_bounds(costs) if "programs" in costs else costs
     report["peak_anonymous_host_bytes"] = peak[0]
     if memory := device.memory():

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tt_policy_nodes.backends.card.timing import KINDS
+from tt_policy_nodes.bench.card_model import modelled_milliseconds
+
 _COLUMNS = {  # heading: key, divisor, decimals
     "programs": ("programs", 1, 0),
     "weights MB": ("weight_bytes_read", 1e6, 0),
@@ -12,8 +15,9 @@ _COLUMNS = {  # heading: key, divisor, decimals
     "cores": ("peak_cores", 1, 0),
     "L1 kB/core": ("peak_l1_bytes_per_core", 1e3, 0),
     "DRAM MB": ("peak_dram_bytes", 1e6, 1),
-    "bound ms*": ("modelled_lower_bound_ms", 1, 2),
-    "serial ms*": ("modelled_serial_ms", 1, 2),
+    "ms*": ("modelled_ns", 1e6, 2),
+    "low*": ("modelled_low_ns", 1e6, 2),
+    "high*": ("modelled_high_ns", 1e6, 2),
 }
 
 
@@ -31,17 +35,21 @@ def report_lines(report: Mapping[str, Any]) -> Iterator[str]:
             f"Traces*: {memory['modelled_trace_bytes'] / 1e9:.2f} of {memory['trace_region_bytes'] / 1e9:.2f} GB, "
             f"for {memory['traced_programs']} programs"
         )
-        yield "* A model of a P150, not a measurement. Dispatch, weights and arithmetic overlap (bound) or do not."
+        yield "* A model of a P150, not a measurement. It leaves out the host. docs/performance.md has its rules."
 
 
 def _table(entry: Mapping[str, Any]) -> Iterator[str]:
-    yield f"  {'stage':22}" + "".join(f"{heading:>12}" for heading in _COLUMNS)
-    for name, counts in {**entry["stages"], "whole call": entry}.items():
+    columns, stages = _COLUMNS, entry["stages"]
+    if measured := [stage["measured_ms"] for stage in stages.values() if "measured_ms" in stage]:
+        columns = {**columns, "measured ms": ("measured_ms", 1, 2)}
+    yield f"  {'stage':22}" + "".join(f"{heading:>12}" for heading in columns)
+    for name, counts in {**stages, "whole call": {**entry, "measured_ms": sum(measured)}}.items():
         yield f"  {name:22}" + "".join(
-            f"{counts[key] / divisor:12.{decimals}f}" for key, divisor, decimals in _COLUMNS.values()
+            f"{counts[key] / divisor:12.{decimals}f}" for key, divisor, decimals in columns.values()
         )
-    share = entry["well_spread_flops"] / entry["flops"]
-    yield f"  {share:.0%} of the FLOPs run on half of the cores or more, or on one core for each output tile."
+    yield "  ms*: " + ", ".join(f"{kind} {entry[f'modelled_{kind}_ns'] / 1e6:.1f}" for kind in KINDS)
+    longest = max(map(modelled_milliseconds, stages.values()))
+    yield "  The longest stage takes {:.1f} ms* ({:.1f} to {:.1f}).".format(*longest)
 
 
 def _measurements(entry: Mapping[str, Any], matmul_gflops: float | None) -> Iterator[str]:

@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", choices=BACKENDS, default="auto", help="mock counts a card's work without one")
     parser.add_argument("--device-id", type=int, default=0)
     parser.add_argument("--precision", choices=PRECISIONS, default="accurate")
+    parser.add_argument("--stock-operations", action="store_true", help="on a card, run no kernel of this package")
     parser.add_argument("--threads", type=int, help="of torch and ONNX Runtime")
     parser.add_argument("--runs", type=int, default=20, help="timed calls of each workload (default: %(default)s)")
     parser.add_argument(
@@ -74,7 +75,9 @@ def run(args: argparse.Namespace) -> int:
         args.checkpoint, args.model = str(MODELS / "arm"), str(MODELS / "car")
     if args.model and not args.onnx and has_onnx_peer(folder := find_folder(args.model)):
         args.onnx = folder
-    with DeviceManager(args.backend, args.device_id, args.precision, args.threads) as device:
+    with DeviceManager(
+        args.backend, args.device_id, args.precision, args.threads, stock_operations=args.stock_operations
+    ) as device:
         report = measure(device, load, args.runs, args.onnx, check=not args.no_check, peers=not args.no_peer)
     print(*report_lines(report), sep="\n")
     if args.json:

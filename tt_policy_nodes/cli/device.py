@@ -13,7 +13,7 @@ from tt_policy_nodes.device.session import server_status
 from tt_policy_nodes.device.sockets import listen, socket_folder, socket_path
 from tt_policy_nodes.errors import ConfigError, PolicyNodesError
 
-_SETTINGS = ("backend", "device_id", "precision", "threads", "device_timeout")
+_SETTINGS = ("backend", "device_id", "precision", "threads", "device_timeout", "stock_operations")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--precision", choices=PRECISIONS, default="accurate")
     parser.add_argument("--threads", type=int, default=0, help="CPU threads of the torch back end; 0 is all cores")
     parser.add_argument("--device-timeout", type=float, default=30.0, help="seconds for a stage; 0 sets no limit")
+    parser.add_argument("--stock-operations", action="store_true", help="on a card, run no kernel of this package")
     parser.add_argument("--json", action="store_true", help="give the status as JSON")
 
 

@@ -6,12 +6,14 @@ import argparse
 import math
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
-from tt_policy_nodes.backends.choice import BACKENDS
+from tt_policy_nodes.backends.choice import BACKENDS, has_card
 from tt_policy_nodes.cli.installation import check_card, check_python, check_ros
 from tt_policy_nodes.control.findings import Finding
 
 _LIVE_SECONDS = 5.0
+_REPORT = Path("tt-policy-card.json")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--backend", choices=BACKENDS, help="in place of the parameter")
     add("--bag", metavar="BAG", help="check a recording, not the live robot")
     add("--seconds", type=_seconds, help=f"how long to watch (default: {_LIVE_SECONDS:g} live, and the whole of a bag)")
+    add("--device-id", type=int, default=0, help="the card or GPU, where no robot is checked")
+    add("--report", type=Path, metavar="FILE", help=f"for the results of running on the card (default: {_REPORT})")
+    add("--no-run", action="store_true", help="do not run the kernels and the demo's models on the card")
     parser.set_defaults(ros_args=[])
 
 
@@ -34,7 +39,15 @@ def run(args: argparse.Namespace) -> int:
     wants_robot = bool(args.params_file or args.checkpoint or args.robot or args.bag)
     findings = _show("Installation", [*check_python(), *check_ros(is_needed=wants_robot and not args.bag)])
     if not (wants_robot or args.ros_args):
-        findings += _show("Device", check_card(args.backend or "auto", 0))
+        backend = args.backend or "auto"
+        is_usable = not _count(findings, "error")
+        findings += _show("Device", check_card(backend, args.device_id))
+        is_ready = backend in ("auto", "ttnn") and has_card() and not _count(findings, "error")
+        if is_usable and (is_ready or args.report) and not args.no_run:
+            from tt_policy_nodes.cli.card_check import run_on_card
+
+            checks = run_on_card(backend == "mock", args.device_id, args.report or _REPORT, list(findings))
+            findings += _show("On the card, which takes minutes while its kernels are new", checks)
     elif _count(findings, "error"):
         print("\nThe rest cannot be checked before the installation is mended.")
     else:

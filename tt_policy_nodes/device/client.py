@@ -36,15 +36,16 @@ def connect(
     precision: str | None = None,
     threads: int | None = None,
     device_timeout: float | None = None,
+    stock_operations: bool | None = None,
     name: str | None = None,
 ) -> DeviceClient:
     """Join the device server at `socket`, by default that of `device_id`. Where none listens, this starts one.
 
     The settings are those of `DeviceManager`, for a server that is started. One that runs must have the `backend`,
-    `device_id` and `precision` that are given. `name` is what `tt-policy device --status` calls this client.
+    `device_id`, `precision` and `stock_operations` that are given. `tt-policy device status` shows `name`.
     """
     settings: dict[str, Any] = {"backend": backend, "device_id": device_id, "precision": precision}
-    settings |= {"threads": threads, "device_timeout": device_timeout}
+    settings |= {"threads": threads, "device_timeout": device_timeout, "stock_operations": stock_operations}
     given = {key: value for key, value in settings.items() if value is not None}
     return DeviceClient(socket_path(socket, device_id), name or Path(sys.argv[0]).name, given)
 

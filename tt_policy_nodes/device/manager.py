@@ -15,7 +15,16 @@ from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tt_policy_nodes.backends.choice import BACKENDS, PRECISIONS, TRAITS, has_card, open_backend, resolve_backend
+from tt_policy_nodes.backends.card.access import with_log
+from tt_policy_nodes.backends.choice import (
+    BACKENDS,
+    PRECISIONS,
+    TRAITS,
+    has_card,
+    open_backend,
+    resolve_backend,
+    start_backend,
+)
 from tt_policy_nodes.device.allocator import return_freed_memory, reuse_freed_memory
 from tt_policy_nodes.device.kinds import Network, Plain, find_kind
 from tt_policy_nodes.device.scheduler import Scheduler
@@ -41,7 +50,9 @@ class DeviceManager:
     `backend` is "ttnn", "cuda", "torch" (the CPU), "mock" (ttnn with no card and no values) or "auto", which takes a
     card, then a GPU, then the CPU. `precision` is "accurate", "fast" or "float32", and `effective_precision` is what
     the back end makes of it. `threads` limits torch's CPU threads. Once a stage of a model has taken `device_timeout`
-    seconds, every call raises DeviceError.
+    seconds, every call raises DeviceError. `stock_operations` keeps a card to ttnn's own kernels.
+
+    With a card, make the first one on the main thread, where the driver must start.
 
     It also tunes the process's allocator, and closes the device on SIGTERM unless the program handles that itself.
     A program that wants its process left alone says `tunes_process=False`.
@@ -55,6 +66,7 @@ class DeviceManager:
         threads: int | None = None,
         device_timeout: float | None = None,
         *,
+        stock_operations: bool = False,
         tunes_process: bool = True,
     ) -> None:
         if backend not in BACKENDS:
@@ -69,6 +81,7 @@ class DeviceManager:
             raise ConfigError(f"device_timeout must be above 0, but is {device_timeout}.")
         self.backend = resolve_backend(backend, device_id, precision)
         self.device_id, self.precision, self.device_timeout = device_id, precision, device_timeout
+        self.stock_operations = stock_operations
         self.is_abandoned = False  # `close` had to leave it open
         self.last_run: dict[str, tuple[float, float]] = {}  # by model: `time.perf_counter` before and after
         self._networks: dict[str, Network] = {}
@@ -81,6 +94,7 @@ class DeviceManager:
         atexit.register(self.close)
         self._tunes_process, self._catches_sigterm = tunes_process, tunes_process and _catch_sigterm()
         try:
+            start_backend(self.backend, device_id, precision == "float32")
             self.description = self._scheduler.exclusive(lambda: self._open(threads))
         except BaseException:
             self.close()
@@ -119,7 +133,7 @@ class DeviceManager:
             self._backend.ops.cancelled.set()
         if not self._scheduler.stop(self._shut, _CLOSE_TIMEOUT_AFTER_HANG if self._scheduler.hang else _CLOSE_TIMEOUT):
             self.is_abandoned = True
-            advice = " Reset the card with tt-smi -r." if self.backend == "ttnn" else ""
+            advice = with_log(" Reset the card with tt-smi -r.") if self.backend == "ttnn" else ""
             log.error("The device does not answer, and was left open.%s", advice)
         atexit.unregister(self.close)
         if self._catches_sigterm and threading.current_thread() is threading.main_thread():
@@ -135,6 +149,10 @@ class DeviceManager:
             return {name: {**_totals(list(each.values())), "stages": each} for name, each in counted.items() if each}
 
         return self._scheduler.exclusive(count)
+
+    def stage_seconds(self, name: str) -> dict[str, float]:
+        """On a card, replay each stage of a model's last call alone, and give its least time. Empty elsewhere."""
+        return self._scheduler.exclusive(lambda: self._opened.stage_seconds(self._last_stages.get(name, ())))
 
     def memory(self) -> dict[str, int]:
         """The card's DRAM outside its trace region, that region, and the programs in all traces. Empty elsewhere."""
@@ -188,7 +206,15 @@ class DeviceManager:
 
     def _open(self, threads: int | None) -> str:
         fast, float32 = self.precision == "fast", self.precision == "float32"
-        self._backend = open_backend(self.backend, self.device_id, fast, threads, float32)
+        self._backend = open_backend(
+            self.backend,
+            self.device_id,
+            fast,
+            threads,
+            float32,
+            stock_operations=self.stock_operations,
+            timed=self._scheduler.timed,
+        )
         return self._backend.description
 
     def _shut(self) -> None:

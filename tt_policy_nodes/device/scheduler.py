@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, TimeoutError
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -21,6 +22,11 @@ class _Job:
     stages: Iterator[None]  # each `next` runs one stage
     is_timed: bool
     future: Future[Any] = field(default_factory=Future)
+
+
+@dataclass
+class _Timed:
+    what: str  # begins the message if it hangs
 
 
 def _is_done(future: Future[Any], seconds: float) -> bool:
@@ -39,10 +45,10 @@ class Scheduler:
     """
 
     def __init__(self, timeout: float | None = None) -> None:
-        """`timeout` is the seconds that a stage may take. Exclusive jobs, which compile kernels, have no limit."""
+        """`timeout` is the seconds that a stage may take. Exclusive jobs compile, so only `timed` limits them."""
         self.hang: str | None = None  # why nobody waits for the thread any more
         self._timeout = timeout
-        self._timed_stage: object | None = None  # a new object for each
+        self._timed_stage: _Timed | None = None  # a new object for each
         self._urgent: deque[_Job] = deque()
         self._ordinary: deque[_Job] = deque()
         self._changed = threading.Condition()
@@ -69,14 +75,23 @@ class Scheduler:
 
         return self.result(self.submit(stages(), urgent=False, is_timed=False))
 
+    @contextmanager
+    def timed(self, what: str) -> Iterator[None]:
+        """For an exclusive job: the timeout holds within the block."""
+        self._timed_stage = _Timed(what)
+        try:
+            yield
+        finally:
+            self._timed_stage = None
+
     def result(self, future: Future[T]) -> T:
         """Wait for a job, but not for a thread that hangs. It counts polls, so a suspended process is no hang."""
         stage, polls = None, 0
         while not _is_done(future, _POLL):
             earlier, stage = stage, self._timed_stage
             polls = polls + 1 if stage is not None and stage is earlier else 0
-            if self._timeout and polls * _POLL >= self._timeout:
-                self.hang = f"A call to the device did not return within {self._timeout:g} s (device_timeout)."
+            if stage and self._timeout and polls * _POLL >= self._timeout:
+                self.hang = f"{stage.what} did not return within {self._timeout:g} s (device_timeout)."
             if self.hang:
                 raise DeviceError(self.hang)
         return future.result()
@@ -108,7 +123,7 @@ class Scheduler:
         self._clean_up()
 
     def _advance(self, queue: deque[_Job]) -> bool:
-        self._timed_stage = object() if queue[0].is_timed else None
+        self._timed_stage = _Timed("A call to the device") if queue[0].is_timed else None
         try:
             next(queue[0].stages)
         except StopIteration as end:

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 def mismatch(status: Plain, settings: Plain) -> str | None:
     """How a server's device differs from what a client asks for. A setting that is left out follows the server."""
-    for name in ("backend", "device_id", "precision"):
+    for name in ("backend", "device_id", "precision", "stock_operations"):
         if settings.get(name) not in (None, "auto", status[name]):
             return f"has {name} {status[name]}, not {settings[name]}"
     return None
@@ -204,7 +204,7 @@ class Server:
         return {}
 
     def _status(self, residents: Residents) -> dict[str, Any]:
-        names = "backend description device_id precision effective_precision device_timeout has_values"
+        names = "backend description device_id precision effective_precision device_timeout stock_operations has_values"
         return {
             **{name: getattr(residents.device, name) for name in names.split()},
             "process": os.getpid(),

@@ -12,7 +12,7 @@ from tt_policy_nodes.nodes.host import Host, Node
 
 _CLASSES = {"policy": "PolicyNode", "planner": "PlannerNode"}
 KINDS = tuple(_CLASSES)
-_DEVICE_SETTINGS = ("backend", "device_id", "precision", "threads", "device_timeout")
+_DEVICE_SETTINGS = ("backend", "device_id", "precision", "threads", "device_timeout", "stock_operations")
 _NO_CHOICE = {"backend": "auto", "threads": 0, "device_socket": ""}
 
 

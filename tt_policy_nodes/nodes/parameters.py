@@ -92,6 +92,7 @@ class CommonSettings(Settings):
     precision = setting("accurate", "The number formats. float32 is for a GPU or a CPU.", choices=PRECISIONS)
     threads = setting(0, "CPU threads of the torch back end. 0 is all cores; fewer leave a core to ROS.", 0, 1024)
     device_timeout = setting(30.0, "Seconds after which a stage of a model counts as hung. 0 sets no limit.", 0, 1e6)
+    stock_operations = setting(False, "On a card, run ttnn's own kernels alone. Slower, should one of ours fail.")
     device_socket = setting("", "The path of the device server's socket. Empty chooses it automatically.")
     seed = setting(-1, "Fixes the sampling noise, so that a run can be repeated. -1 draws a new seed.", low=-1)
     build_only = setting(False, "Load the model, build and cache its kernels, then exit.")

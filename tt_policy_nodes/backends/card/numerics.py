@@ -21,6 +21,11 @@ def tiles(size: int) -> int:
     return -(-size // TILE)
 
 
+def divisors(number: int) -> list[int]:
+    """The largest first."""
+    return [divisor for divisor in range(number, 0, -1) if number % divisor == 0]
+
+
 def _rounded(values: torch.Tensor, largest: torch.Tensor, bits: int) -> torch.Tensor:
     """To multiples of the step that leaves `largest` so many significant bits."""
     step = torch.ldexp(torch.ones_like(values), (largest.frexp().exponent - bits).clamp_min(-126))

@@ -12,6 +12,8 @@ import ttnn
 
 from tt_policy_nodes.backends.card.matmul import plan_matmul
 from tt_policy_nodes.backends.card.numerics import PRODUCT_GAIN, TILE, compensate_truncation, split_weights, tiles
+from tt_policy_nodes.backends.card.shards import Shards
+from tt_policy_nodes.backends.card.timing import Program
 from tt_policy_nodes.backends.card.weight_cache import WeightCache, tiled
 from tt_policy_nodes.backends.layers import Affine
 from tt_policy_nodes.backends.ops import (
@@ -83,12 +85,17 @@ class StockOps(Ops):
         self.weights: set[int] = set()  # the ids of the tensors that were uploaded at load
         self.use_l1 = True
         self.products: list[Product] = []  # since the list was last cleared
-        self.persistent: dict[tuple[int, int], ttnn.Tensor] = {}  # `lasting_keys`, by weight id and rows
+        self.planned: list[Program] = []  # likewise: the programs whose work ttnn's recording does not show
+        self.persistent: dict[tuple[int, int], ttnn.Tensor] = {}  # what the warm-up made, by a weight's id and rows
         self._cache = WeightCache()
         self._ones: dict[int, ttnn.Tensor] = {}
-        # Two passes drop the last bit of a bfloat16 activation, which nearly doubles GR00T's error.
-        self._half_passes = 2 if fast else 3
-        self._exact, self._half = _compute_config(4), _compute_config(self._half_passes)
+        # With four passes and float32 sums, Wormhole now and then gives a value that is off by a power of two.
+        self.most_passes = 3 if device.arch() == ttnn.Arch.WORMHOLE_B0 else 4
+        self._exact = _compute_config(self.most_passes)
+        # Two passes drop the last bit of a bfloat16 activation, which nearly doubles GR00T's error. Of a split
+        # operand they drop only that of the low part.
+        self._passes = dict.fromkeys((Precision.COARSE, Precision.HALF), 2 if fast else 3)
+        self._passes |= {Precision.SINGLE: self.most_passes, Precision.SPLIT: 2}
 
     def granted(self, precision: Precision) -> Precision:
         """The fast precision gives each layer one step less than it asks for."""
@@ -114,6 +121,9 @@ class StockOps(Ops):
         return self.memory(list(x.shape), x.dtype)
 
     def upload(self, values: torch.Tensor, dtype: ttnn.DataType) -> ttnn.Tensor:
+        # The matrix unit takes NaN and infinity for large numbers, so the outputs might not show them.
+        if not values.sum().isfinite():
+            raise CheckpointError("The checkpoint has weights that are not finite, which the card would hide.")
         tensor = ttnn.to_device(self._cache.tiled(values, dtype), self.device, ttnn.DRAM_MEMORY_CONFIG)
         self.weights.add(tensor.tensor_id)
         return tensor
@@ -175,9 +185,11 @@ class StockOps(Ops):
     def _product(self, x: ttnn.Tensor, layer: Linear, out: ttnn.Tensor | None = None) -> ttnn.Tensor:
         dtype, (rows, inner), columns = self.dtype(layer.precision), x.shape, layer.weight.shape[1]
         shape = tiles(rows), tiles(inner), tiles(columns)
-        plan = plan_matmul(shape, self.grid, (TILE_BYTES[x.dtype], TILE_BYTES[layer.weight.dtype], TILE_BYTES[dtype]))
-        passes = 4 if layer.precision.wide else self._half_passes
+        sizes = TILE_BYTES[x.dtype], TILE_BYTES[layer.weight.dtype], TILE_BYTES[dtype]
+        passes = self._passes[layer.precision]
+        plan = plan_matmul(shape, self.grid, sizes, passes, layer.activation)
         self.products.append(Product(2 * math.prod(shape) * TILE**3, passes, plan.cores, shape[0] * shape[2]))
+        self.planned.append(plan.modelled(shape, sizes, passes, layer.activation))
         settings = {
             "compute_with_storage_grid_size": self.grid,
             "in0_block_w": plan.step,
@@ -191,7 +203,7 @@ class StockOps(Ops):
             "fuse_batch": True,
         }
         if plan.shared == "both":
-            program = ttnn.MatmulMultiCoreReuseMultiCastProgramConfig(**settings, transpose_mcast=False)
+            program = ttnn.MatmulMultiCoreReuseMultiCastProgramConfig(**settings, transpose_mcast=plan.turned)
         else:
             program = ttnn.MatmulMultiCoreReuseMultiCast1DProgramConfig(**settings, mcast_in0=plan.shared == "left")
         return ttnn.linear(
@@ -200,7 +212,7 @@ class StockOps(Ops):
             bias=layer.bias,
             dtype=dtype,
             program_config=program,
-            compute_kernel_config=self._exact if layer.precision.wide else self._half,
+            compute_kernel_config=_compute_config(passes),
             memory_config=self.memory((rows, columns), dtype) if out is None else ttnn.DRAM_MEMORY_CONFIG,
             optional_output_tensor=out,
         )
@@ -232,7 +244,9 @@ class StockOps(Ops):
             return list(terms), self._half_norm(terms[0], terms[1], norm)
         return super().add_norm(terms, gate, norm)
 
-    def _half_norm(self, x: ttnn.Tensor, update: ttnn.Tensor | None, norm: Norm) -> ttnn.Tensor:
+    def _half_norm(
+        self, x: ttnn.Tensor, update: ttnn.Tensor | None, norm: Norm, shards: Shards | None = None
+    ) -> ttnn.Tensor:
         return (ttnn.rms_norm if norm.rms else ttnn.layer_norm)(
             x,
             epsilon=norm.epsilon,
@@ -240,7 +254,8 @@ class StockOps(Ops):
             bias=norm.bias,
             residual_input_tensor=update,
             compute_kernel_config=self._exact,
-            memory_config=self._like(x),
+            memory_config=shards.memory if shards else self._like(x),
+            program_config=shards and shards.norm_program,
         )
 
     def _mean(self, x: ttnn.Tensor, axis: int) -> ttnn.Tensor:
@@ -255,26 +270,37 @@ class StockOps(Ops):
         rotation: tuple[ttnn.Tensor, ttnn.Tensor] | None = None,
         head_norms: tuple[Norm, Norm] | None = None,
     ) -> ttnn.Tensor | SplitOperand:
-        q, k, v = self._heads(qkv, batch, heads.count, heads.kv_count)
+        if heads.size % TILE:  # which ttnn would pad without a word
+            raise CheckpointError(f"On the card these heads must be a multiple of {TILE} wide, and are {heads.size}.")
+        q, k, v = self._split_heads(qkv, batch, heads.count, heads.kv_count)
+        return self._attend(*self._rotate(q, k, rotation, head_norms), v, mask)
+
+    def _rotate(
+        self,
+        q: ttnn.Tensor,
+        k: ttnn.Tensor,
+        rotation: tuple[ttnn.Tensor, ttnn.Tensor] | None,
+        head_norms: tuple[Norm, Norm] | None,
+    ) -> tuple[ttnn.Tensor, ttnn.Tensor]:
         if head_norms is not None:
             q, k = self.norm(q, head_norms[0]), self.norm(k, head_norms[1])
         if rotation is not None:
             cos, sin = map(_rank4, rotation)
             q, k = (ttnn.experimental.rotary_embedding(x, cos, sin, compute_kernel_config=self._exact) for x in (q, k))
-        return self._attend(q, k, v, mask)
+        return q, k
 
     def keys(self, kv: ttnn.Tensor, heads: Heads) -> tuple[ttnn.Tensor, ...]:
         width = heads.kv_count * heads.size
         return tuple(
-            self._heads(self.slice(kv, 1, start, start + width), 1, heads.kv_count, 0)[0] for start in (0, width)
+            self._split_heads(self.slice(kv, 1, start, start + width), 1, heads.kv_count, 0)[0] for start in (0, width)
         )
 
     def cross_attention(
         self, q: ttnn.Tensor, keys: tuple[ttnn.Tensor, ...], heads: Heads, mask: ttnn.Tensor | None
     ) -> ttnn.Tensor | SplitOperand:
-        return self._attend(self._heads(q, 1, heads.count, 0)[0], keys[0], keys[1], mask)
+        return self._attend(self._split_heads(q, 1, heads.count, 0)[0], keys[0], keys[1], mask)
 
-    def _heads(self, packed: ttnn.Tensor, batch: int, count: int, kv_count: int) -> tuple[ttnn.Tensor, ...]:
+    def _split_heads(self, packed: ttnn.Tensor, batch: int, count: int, kv_count: int) -> tuple[ttnn.Tensor, ...]:
         rows, width = packed.shape
         return ttnn.experimental.nlp_create_qkv_heads(
             ttnn.reshape(packed, (batch, 1, rows // batch, width)),
@@ -288,11 +314,11 @@ class StockOps(Ops):
         (batch, count, rows, size), keys = q.shape, k.shape[2]
         flops, items = 4 * batch * count * rows * keys * size, batch * count * tiles(rows)
         if q.dtype == ttnn.float32:  # which ttnn's fused attention does not take
-            self.products.append(Product(flops, 4, None, items))
+            self.products.append(Product(flops, self.most_passes, None, items))
             mixed = self._wide_attention(q, k, v, mask)
         else:
             together = 2 if tiles(rows) % 2 == 0 and items > self.cores else 1  # rows of query tiles on one core
-            self.products.append(Product(flops, 4, min(items // together, self.cores), items))
+            self.products.append(Product(flops, self.most_passes, min(items // together, self.cores), items))
             chunks = ttnn.SDPAProgramConfig(
                 compute_with_storage_grid_size=self.grid,
                 q_chunk_size=TILE * together,
@@ -308,7 +334,11 @@ class StockOps(Ops):
                 compute_kernel_config=self._exact,
                 memory_config=self._like(q),
             )
-        joined = ttnn.experimental.nlp_concat_heads(mixed, memory_config=self._like(q))
+        return self._join_heads(mixed)
+
+    def _join_heads(self, x: ttnn.Tensor) -> ttnn.Tensor:
+        batch, count, rows, size = x.shape
+        joined = ttnn.experimental.nlp_concat_heads(x, memory_config=self._like(x))
         return ttnn.reshape(joined, (batch * rows, count * size))
 
     def _wide_attention(self, q: ttnn.Tensor, k: ttnn.Tensor, v: ttnn.Tensor, mask: ttnn.Tensor | None) -> ttnn.Tensor:

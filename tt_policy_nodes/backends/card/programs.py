@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -41,6 +42,15 @@ def _source(*names: str) -> str:
 
 
 @cache
+def _needs(kernel: str, role: str, macro: str) -> bool:
+    """Each set of macros is compiled anew, so the arithmetic, which takes longest, gets only those that it reads."""
+    if role != "COMPUTE" or macro.startswith(("CB_", "BYTES_")):
+        return True
+    own = re.sub(r"#if defined\(READER\).*#elif", "", _source("compute.h", f"{kernel}.cpp"), flags=re.DOTALL)
+    return bool(re.search(rf"\b{macro}\b", re.sub("//.*", "", own)))
+
+
+@cache
 def _split_work(items: int, grid: tuple[int, int]) -> tuple[ttnn.CoreRangeSet, ttnn.RuntimeArgs]:
     """The cores, and for each its first item and the one after its last."""
     count = min(items, grid[0] * grid[1])
@@ -51,11 +61,18 @@ def _split_work(items: int, grid: tuple[int, int]) -> tuple[ttnn.CoreRangeSet, t
 
 
 def launch(
-    kernel: str, items: int, grid: tuple[int, int], buffers: Mapping[str, Buffer], constants: Mapping[str, float]
+    kernel: str,
+    items: int,
+    grid: tuple[int, int],
+    buffers: Mapping[str, Buffer],
+    constants: Mapping[str, float],
+    passes: int = 4,
+    all_registers: bool = False,
 ) -> None:
     """Spread `items` over the grid. The kernel sees each buffer and constant as a macro, a float as its bits.
 
     A program reads its addresses from this description alone, so it is built again for every call.
+    With `all_registers` it has eight registers for float32 tiles, where the packer otherwise keeps four of them.
     """
     cores, shares = _split_work(items, grid)
     tensors = {name: buffer.content for name, buffer in buffers.items() if isinstance(buffer.content, ttnn.Tensor)}
@@ -78,9 +95,9 @@ def launch(
             layouts += ttnn.TensorAccessorArgs(tensors[name]).get_compile_time_args()
 
     compute = ttnn.ComputeConfigDescriptor(
-        math_fidelity=ttnn.MathFidelity.HiFi4, fp32_dest_acc_en=True, math_approx_mode=False
+        math_fidelity=ttnn.MathFidelity[f"HiFi{passes}"], fp32_dest_acc_en=True, math_approx_mode=False
     )
-    compute.unpack_to_dest_mode = modes
+    compute.unpack_to_dest_mode, compute.dst_full_sync_en = modes, all_registers
     roles = (
         ("READER", "dataflow.h", ttnn.ReaderConfigDescriptor()),
         ("WRITER", "dataflow.h", ttnn.WriterConfigDescriptor()),
@@ -93,15 +110,12 @@ def launch(
             source_type=ttnn.KernelDescriptor.SourceType.SOURCE_CODE,
             core_ranges=cores,
             compile_time_args=[] if role == "COMPUTE" else layouts,
-            defines=[
-                (name, str(value))
-                for name, value in {**macros, role: 1}.items()
-                if role != "COMPUTE" or "LAYOUT" not in name
-            ],
+            defines=[(name, str(value)) for name, value in {**macros, role: 1}.items() if _needs(kernel, role, name)],
             runtime_args=shares,
             common_runtime_args=addresses,
             config=config,
         )
         for role, header, config in roles
+        if f"defined({role})" in _source(f"{kernel}.cpp")
     ]
     ttnn.generic_op(list(tensors.values()), ttnn.ProgramDescriptor(kernels=kernels, cbs=descriptors))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import ttnn
 
+from tt_policy_nodes.backends.card.numerics import tiles
 from tt_policy_nodes.backends.card.ops import Product
+from tt_policy_nodes.backends.card.timing import Stock
 from tt_policy_nodes.errors import DeviceError
 
 Nodes: TypeAlias = list[dict[str, Any]]
@@ -32,6 +35,10 @@ def _calls(nodes: Nodes) -> Nodes:
     return [node for node in nodes if node["node_type"] == "function_start"]
 
 
+def _programs(nodes: Nodes) -> Nodes:
+    return [node for node in _calls(nodes) if node["params"]["name"].endswith("Operation")]
+
+
 def _memory_changes(nodes: Nodes) -> Iterator[tuple[int, dict[str, Any]]]:
     for node in nodes:
         if sign := {"buffer_allocate": 1, "buffer_deallocate": -1}.get(node["node_type"]):
@@ -49,9 +56,21 @@ def check_capture(nodes: Nodes, stage: str) -> None:
         raise DeviceError(f"The stage '{stage}' cannot be captured: it keeps {len(alive)} buffer(s) that it allocated.")
 
 
+def stock_programs(nodes: Nodes, cores: int) -> Iterator[Stock]:
+    """All but those of `StockOps.planned`, which are our kernels and the products of two matrices."""
+    for program in _programs(nodes):
+        name, inputs = program["params"]["name"], [nodes[index]["params"] for index in program["input_tensors"]]
+        shapes = [[int(size) for size in re.findall(r"\d+", str(x["shape"]))] for x in inputs]
+        if not (name.startswith("GenericOp") or (name.startswith("Matmul") and len(shapes[0]) == 2)):
+            in_tiles = [[*shape[:-2], *map(tiles, shape[-2:])] for shape in shapes]
+            shard = re.search(r"shape\W+(\d+),\s*(\d+)", inputs[0].get("memory_config", ""))
+            on_core = tiles(int(shard[1])) * tiles(int(shard[2])) if shard else 0
+            yield Stock(name, in_tiles, inputs[0].get("buffer_type") == ttnn.BufferType.DRAM.value, cores, on_core)
+
+
 def count_costs(nodes: Nodes, weights: Collection[int], products: Sequence[Product], cores: int) -> dict[str, int]:
     """`weights` are the ids of the tensors that were uploaded at load."""
-    programs = [node for node in _calls(nodes) if node["params"]["name"].endswith("Operation")]
+    programs = _programs(nodes)
     operands = [nodes[index]["params"] for program in programs for index in program["input_tensors"]]
     alive, peak = {"L1": 0, "DRAM": 0}, {"L1": 0, "DRAM": 0}
     for sign, buffer in _memory_changes(nodes):

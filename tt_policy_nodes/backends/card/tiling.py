@@ -1,14 +1,18 @@
-"""Laying a pack out in the card's tiles, on the host. It needs no ttnn."""
+"""Laying values out in the card's tiles, on the host. It needs no ttnn."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 import numpy as np
+import torch
 
 from tt_policy_nodes.backends.card.numerics import TILE, tiles
 from tt_policy_nodes.backends.graph import Pack
+from tt_policy_nodes.backends.layers import padded
 
+BAND = 4  # rows that the vector unit takes at once
+BAND_WIDTH = TILE * TILE // BAND  # the columns of a band that fill a tile
 _FACE = TILE // 2  # in memory a tile is four squares with this edge, one after another
 
 
@@ -50,3 +54,9 @@ class PackTiles:
                 items[:] = values[span].view(items.dtype).reshape(items.shape)
 
         return write
+
+
+def as_bands(row: torch.Tensor) -> torch.Tensor:
+    """A row as a column of tiles, laid out as kernels/norm.cpp gathers a band of four such rows."""
+    faces = padded(row, 1, -(-row.shape[1] // BAND_WIDTH) * BAND_WIDTH).reshape(-1, 2, 2, _FACE // BAND, 1, _FACE)
+    return faces.expand(-1, -1, -1, -1, BAND, -1).permute(0, 1, 3, 4, 2, 5).reshape(-1, TILE)

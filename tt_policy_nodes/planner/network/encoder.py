@@ -71,9 +71,10 @@ class MixerBlock:
     def __init__(self, ops: Ops, weights: Weights) -> None:
         self._ops = ops
         self.norm1 = layer_norm(ops, weights, "norm1", MIXER_CHANNELS, SINGLE)
-        self.norm2 = layer_norm(ops, weights, "norm2", MIXER_CHANNELS, SINGLE)
+        self.norm2 = layer_norm(ops, weights, "norm2", MIXER_CHANNELS, SPLIT)
         self.tokens_mlp = _mlp(ops, weights / "tokens_mlp", MIXER_TOKENS, MIXER_TOKENS, MIXER_TOKENS, SINGLE)
-        self.channels_mlp = _mlp(ops, weights / "channels_mlp", MIXER_CHANNELS, MIXER_CHANNELS, MIXER_CHANNELS, SINGLE)
+        # What these weights lose to rounding is the same for every point, so it survives the mean over them.
+        self.channels_mlp = _mlp(ops, weights / "channels_mlp", MIXER_CHANNELS, MIXER_CHANNELS, MIXER_CHANNELS, SPLIT)
 
     @property
     def layers(self) -> MixerLayers:
@@ -148,7 +149,8 @@ class FusionBlock:
     def __init__(self, ops: Ops, weights: Weights, config: PlannerConfig) -> None:
         width = config.hidden_dim
         self.norm1 = layer_norm(ops, weights, "norm1", width, SPLIT)
-        self.attn = CrossAttention(ops, config.num_heads, *attention_layers(weights / "attn", width), SPLIT)
+        # Keys that are not normalised give large scores, and so large errors in the softmax.
+        self.attn = CrossAttention(ops, config.num_heads, *attention_layers(weights / "attn", width), SPLIT, exact=True)
         self.norm2 = layer_norm(ops, weights, "norm2", width, SPLIT)
         self.mlp = _mlp(ops, weights / "mlp", width, 4 * width, width, SPLIT)
 

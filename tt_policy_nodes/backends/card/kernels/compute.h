@@ -1,4 +1,4 @@
-// Float32 arithmetic on the vector unit, whose four registers each hold a tile. The matrix unit would cut its operands.
+// Float32 arithmetic on the vector unit, whose registers each hold a tile. The matrix unit would cut its operands.
 #include "api/compute/common.h"
 #include "api/compute/binary_max_min.h"
 #include "api/compute/compute_kernel_api.h"
@@ -17,6 +17,12 @@
 
 // Operations share state in the vector unit, so each one is initialised right before its use.
 #define OP(name, ...) (name##_init(), name(__VA_ARGS__))
+
+// Runs a routine of our own, which sees register r as the vectors from dst_reg[r * VECTORS] on.
+#define ON_VECTORS(init, routine) \
+    init();                       \
+    MATH((_llk_math_eltwise_unary_sfpu_params_([&] { routine; }, 0, VectorMode::None)))
+constexpr uint32_t VECTORS = 32;
 
 void load(uint32_t cb, uint32_t index, uint32_t reg) {
     reconfig_data_format_srca(cb);
@@ -49,24 +55,39 @@ void finish(uint32_t cb) {
     tile_regs_release();
 }
 
-// Ends it with register 0 as a tile of the result: whole, or as its high and its low bfloat16 part.
-void emit() {
-#if SPLIT
-    hand_to_packer();
-    put(0, CB_WHOLE);
-    put(0, CB_HIGH);  // as bfloat8_b, for its shared exponents
-    tile_regs_release();
-    tile_regs_acquire();
-    take(CB_WHOLE, 0);
-    take(CB_HIGH, 1);
-    OP(sub_binary_tile, 0, 1, 0);
-    hand_to_packer();
-    put(1, CB_OUT);
-    put(0, CB_OUT);
-    tile_regs_release();
-#else
-    finish(CB_OUT);
+#ifndef CB_LOW
+#define CB_LOW CB_OUT
 #endif
+
+// Ends the packer's use of the registers, with `count` of them as tiles of the result.
+// Each goes out whole, or as its high and then its low bfloat16 part.
+void put_result(uint32_t first, uint32_t count) {
+#if SPLIT
+    for (uint32_t reg = first; reg < first + count; ++reg) {
+        put(reg, CB_WHOLE);
+        put(reg, CB_HIGH);  // as bfloat8_b, for its shared exponents
+    }
+    tile_regs_release();
+    for (uint32_t i = 0; i < count; ++i) {
+        tile_regs_acquire();
+        take(CB_WHOLE, 0);
+        take(CB_HIGH, 1);
+        OP(sub_binary_tile, 0, 1, 0);
+        hand_to_packer();
+        put(1, CB_OUT);
+        put(0, CB_LOW);
+        tile_regs_release();
+    }
+#else
+    for (uint32_t reg = first; reg < first + count; ++reg) put(reg, CB_OUT);
+    tile_regs_release();
+#endif
+}
+
+// Ends the use of the registers, with register 0 as a tile of the result.
+void emit() {
+    hand_to_packer();
+    put_result(0, 1);
 }
 
 // The result is in column 0.
@@ -75,3 +96,32 @@ void fold_rows(uint32_t reg) {
     sfpu_reduce_init<kind, DataFormat::Float32>();
     sfpu_reduce<kind, DataFormat::Float32, ReduceDim::REDUCE_ROW>(reg);
 }
+
+#ifdef TRISC_MATH
+using sfpi::dst_reg;
+using sfpi::vFloat;
+
+// Leaves the sum of each row's eight lanes in all of them.
+sfpi_inline vFloat fold_lanes(vFloat sums) {
+#pragma GCC unroll 3
+    for (uint32_t distance = 1; distance < 8; distance *= 2) {
+        vFloat turned = sums;
+#pragma GCC unroll 4
+        for (uint32_t i = 0; i < distance; ++i) turned = sfpi::subvec_shflror1(turned);
+        sums += turned;
+    }
+    return sums;
+}
+
+// A number whose last bit is worth about `step`, so that adding it rounds to a multiple of that.
+constexpr float rounder_for(float step) { return step * (3 << 22); }
+
+// The vector keeps its high part, and what is left goes to the vector `low`.
+sfpi_inline void split_vector(uint32_t index, uint32_t low, vFloat rounder) {
+    const vFloat x = dst_reg[index];
+    dst_reg[low] = x + rounder;  // through memory, so that the compiler cannot cancel the two
+    const vFloat high = vFloat(dst_reg[low]) - rounder;
+    dst_reg[index] = high;
+    dst_reg[low] = x - high;
+}
+#endif

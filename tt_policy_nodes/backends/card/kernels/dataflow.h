@@ -8,14 +8,22 @@
 #define READ(name, first, count) read_tiles<CB_##name, BYTES_##name>(TENSOR(name), first, count)
 #define WRITE(name, page) write_tile<CB_##name, BYTES_##name>(TENSOR(name), page)
 
-// The buffer's size must be a multiple of `count`, so that the tiles do not wrap around its end.
+constexpr uint32_t BFLOAT16_ONES = 0x3F803F80;
+
+// Into room that the caller has reserved.
 template <uint32_t cb, uint32_t bytes, typename Tensor>
-void read_tiles(const Tensor& tensor, uint32_t first, uint32_t count) {
-    cb_reserve_back(cb, count);
+void fetch_tiles(const Tensor& tensor, uint32_t first, uint32_t count) {
     for (uint32_t i = 0; i < count; ++i) {
         noc_async_read(tensor.get_noc_addr(first + i), get_write_ptr(cb) + i * bytes, bytes);
     }
     noc_async_read_barrier();
+}
+
+// The buffer's size must be a multiple of `count`, so that the tiles do not wrap around its end.
+template <uint32_t cb, uint32_t bytes, typename Tensor>
+void read_tiles(const Tensor& tensor, uint32_t first, uint32_t count) {
+    cb_reserve_back(cb, count);
+    fetch_tiles<cb, bytes>(tensor, first, count);
     cb_push_back(cb, count);
 }
 
@@ -32,13 +40,14 @@ inline void fill_words(uint32_t address, uint32_t bytes, uint32_t word) {
     for (uint32_t i = 0; i < bytes / 4; ++i) words[i] = word;
 }
 
+#ifdef LAYOUT_OUT
 // Writes what the compute kernel's `emit` gave for one tile of the result, which is COLUMNS tiles wide.
 inline void write_result(uint32_t row, uint32_t column) {
 #if SPLIT
     const auto tensor = TENSOR(OUT);
     const uint32_t start = row * (3 * COLUMNS + 1);
     if (column == 0) {
-        fill_words(get_write_ptr(CB_SCRATCH), BYTES_OUT, 0x3F803F80);  // two bfloat16 ones
+        fill_words(get_write_ptr(CB_SCRATCH), BYTES_OUT, BFLOAT16_ONES);
         noc_async_write(get_write_ptr(CB_SCRATCH), tensor.get_noc_addr(start + 3 * COLUMNS), BYTES_OUT);
     }
     cb_wait_front(CB_OUT, 1);
@@ -49,3 +58,4 @@ inline void write_result(uint32_t row, uint32_t column) {
     WRITE(OUT, row * COLUMNS + column);
 #endif
 }
+#endif

@@ -47,7 +47,4 @@ void kernel_main() {
         noc_async_write_barrier();
     }
 }
-
-#else
-void kernel_main() {}
 #endif

@@ -1,5 +1,5 @@
 // OUT = X0 + X1 + X2, where each term may be absent or have a row of weights W. With SPLIT, OUT is a split operand.
-// An item is one tile.
+// If there is a tensor COPY it gets the sum too, in its own type and layout. An item is one tile.
 
 #if defined(READER)
 void kernel_main() {
@@ -25,10 +25,15 @@ void kernel_main() {
 
 #elif defined(WRITER)
 void kernel_main() {
-    FOR_EACH_ITEM(tile) write_result(tile / COLUMNS, tile % COLUMNS);
+    FOR_EACH_ITEM(tile) {
+#ifdef CB_COPY
+        WRITE(COPY, tile);
+#endif
+        write_result(tile / COLUMNS, tile % COLUMNS);
+    }
 }
 
-#else
+#elif defined(COMPUTE)
 void weigh(uint32_t reg, uint32_t cb) {
     take(cb, 2);
     OP(sfpu_mul_bcast_row, reg, 2);
@@ -56,7 +61,11 @@ void kernel_main() {
 #endif
         OP(add_binary_tile, 0, 1, 0);
 #endif
-        emit();
+        hand_to_packer();
+#ifdef CB_COPY
+        put(0, CB_COPY);
+#endif
+        put_result(0, 1);
     }
 }
 #endif
