@@ -222,7 +222,8 @@ class FaultMix:
         if loop.route == "stream":
             earlier = max((each for each in loop.arrivals if each < cycle), default=0)
             if any(earlier < each <= cycle for each in self._reactivations):
-                return 0.2 + 0.35 * SPEED  # the following error that a healthy arm is allowed
+                # The following error that a healthy arm is allowed: the limit, its lag and its measurement's age.
+                return 0.2 + (0.3 + 0.03 + loop.return_delay + max(-loop.skew / SECOND, 0)) * SPEED
             if cycle - earlier > 4 and cycle in self._onto_the_arm:
                 return math.inf  # after a pause, the controller may have been restarted there
             return SPEED * 0.0202 if cycle - earlier > 2 else 0.0  # a command was lost

@@ -10,6 +10,7 @@ from tt_policy_nodes.control.smoothing import smoothed
 from tt_policy_nodes.rotations import aligned
 
 BRAKING_TIME = 0.1  # seconds, unless a limit on acceleration asks for more
+_SHORTEST = 0.001  # seconds
 _GLIDE_SPEED = 1.0  # the fastest of a move that the policy did not ask for
 _OVERSHOOT = 4 / 27  # a cubic that returns to its start overshoots by this * speed * time
 SAFE_MEAN_SPEED = 0.45  # of the limit: a cubic to rest this slow keeps the limit, from any velocity within it
@@ -19,6 +20,8 @@ def braked(running: Curve, time: int, limits: Limits, step: float, goal: np.ndar
     """Leave `running` at `time` and come to rest. Then glide to `goal`, in the columns where that is not NaN."""
     position, velocity = running.at(time)
     seconds = max(limits.braking_time(np.abs(velocity)), _within_room(position, velocity, limits, 0.5))
+    if goal is not None and not velocity.any():
+        seconds = _SHORTEST
     rest = np.clip(
         position + velocity * seconds / 2, np.minimum(limits.low, position), np.maximum(limits.high, position)
     )
@@ -81,4 +84,4 @@ def _within_room(position: np.ndarray, velocity: np.ndarray, limits: Limits, sha
     """BRAKING_TIME, or less if travelling `share` * speed * time would pass a position limit."""
     room = np.where(velocity > 0, limits.high - position, position - limits.low)
     moving = np.abs(velocity) > 1e-9
-    return max(float((room[moving] / (share * np.abs(velocity[moving]))).min(initial=BRAKING_TIME)), 0.001)
+    return max(float((room[moving] / (share * np.abs(velocity[moving]))).min(initial=BRAKING_TIME)), _SHORTEST)

@@ -53,6 +53,19 @@ def test_a_blocked_arm_is_held_where_it_is_and_then_only_nudged(tmp_path, route)
     assert loop.until(lambda: loop.positions[0] > stuck + 0.5, 3)
 
 
+@pytest.mark.parametrize("route", ["jazzy", "stream"])
+def test_an_arm_that_is_pushed_away_at_rest_gets_a_command_that_glides_to_it(tmp_path, route):
+    loop = Loop(tmp_path, route, ramp)
+    loop.skew = SECOND // 5
+    loop.run(0.8).lost.add("/front")
+    loop.run(1).blocked = {0}
+    for _ in range(3):
+        loop.run(0.02).positions[0] -= 0.08
+
+    assert loop.run(1).commands[-1] == pytest.approx(loop.positions)
+    assert_no_step(loop)
+
+
 def test_a_limit_in_the_robot_file_replaces_the_default(tmp_path):
     loop = Loop(tmp_path, "stream", ramp, {"max_following_error": 0.02}, auto_resume=False).run(1)
     loop.blocked = {0}

@@ -125,10 +125,15 @@ class RobotInputs:
             rows = np.where([joint in continuous for joint in state.joints], angles_in_range(rows, low, high), rows)
         return state.to_dataset(rows)
 
-    def measured(self, group: str, now: int) -> np.ndarray | None:
-        """Where a commanded group is, in ROS units: its joints' positions, its pose, or its state key's values."""
+    def measured(self, group: str, now: int, before: int = 0) -> np.ndarray | None:
+        """Where a commanded group is, in ROS units: its joints' positions, its pose, or its state key's values.
+
+        That is the newest sample, or the one `before` it, since the robot's stamps may be ahead of `now` or behind.
+        """
         source = self._measured[group]
-        return source.at(now) if source and self.is_measured(group, now) else None
+        if source is None or not self.is_measured(group, now):
+            return None
+        return source.at(max((part.newest or now for part in source.parts().values()), default=now) - before)
 
     def is_measured(self, group: str, now: int) -> bool:
         source = self._measured[group]

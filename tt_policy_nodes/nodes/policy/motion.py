@@ -175,11 +175,8 @@ class Motion:
             self._stop(Stop(now, yields=bool(astray)), now)
         elif astray and self.outputs.are_settled:
             for group, position in astray:
-                self.outputs.of_group[group.name].displace(group, position, now)
-            concerned = [self.outputs.of_group[group.name] for group, _ in astray]
-            for output in self.outputs.trajectories:
-                if self._may_yield and output.link.is_watched and output in concerned:
-                    output.stop(Stop(now, yields=True), now)
+                output = self.outputs.of_group[group.name]
+                (output.give_way if self._may_yield else output.displace)(group, position, now)
             self._may_yield = False
         self.supervisor.astray = []
 

@@ -59,6 +59,10 @@ class Output:
     def displace(self, group: Group, position: np.ndarray, now: int) -> None:
         """The robot has come to `position` without us, so our last command may no longer be in force."""
 
+    def give_way(self, group: Group, position: np.ndarray, now: int) -> None:
+        """At rest, the robot is found at `position`, far from the command. Take that back to it, if it is ours."""
+        self.displace(group, position, now)
+
     def play(self, now: int, is_start: bool) -> None:
         """The timeline has a new motion."""
 
@@ -80,9 +84,9 @@ class Output:
     def release(self, now: int) -> None:
         """Complete a stop, and then send nothing more."""
 
-    def _supervised(self, group: Group, now: int, near: np.ndarray) -> np.ndarray:
+    def _supervised(self, group: Group, now: int, near: np.ndarray, before: int = 0) -> np.ndarray:
         """The measurement, with NaN where there is none, or where it says nothing of the command, as of a gripper."""
-        measured = None if self._settings.open_loop else self._inputs.measured(group.name, now)
+        measured = None if self._settings.open_loop else self._inputs.measured(group.name, now, before)
         if measured is None:
             return np.full(len(group.columns), np.nan)
         limits = self._timeline.limits[group.name]

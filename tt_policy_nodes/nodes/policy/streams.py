@@ -72,6 +72,12 @@ class StreamOutput(Output):
         self._stops.pop(group.name, None)
         self._is_ours = self._is_ours and any(each.is_velocity for each in self.groups)
 
+    def give_way(self, group: Group, position: np.ndarray, now: int) -> None:
+        if self._is_ours:
+            self._stop_group(group, Stop(now, yields=True), now)
+        else:
+            self.displace(group, position, now)
+
     def play(self, now: int, is_start: bool) -> None:
         self._is_ours, self._repeat_until = True, None
         for group in self.groups:
@@ -132,7 +138,8 @@ class StreamOutput(Output):
             return
         timeline, limits = self._timeline, group.value_limits(self._timeline.limits[group.name])
         running = still(now, last)
-        if limits.has_dynamics:  # from the last command's own time, so that the next one continues it
+        if limits.has_dynamics and timeline.end is not None:
+            # From the last command's own time, so that the next one continues it.
             reached = stop.reached if stop.lost_time else min(stop.reached, self._ticked or now)
             running = timeline.curve_at(group.name, reached).retimed(reached, now if stop.lost_time else reached, 1)
             now = now if stop.lost_time else reached

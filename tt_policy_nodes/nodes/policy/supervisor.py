@@ -19,6 +19,7 @@ _PAUSE = SECOND  # after a following error, before the robot may try again
 # As shares of the error's limit: how far such a try goes at first and at most, and the motion that shows it succeed.
 _FIRST_NUDGE, _LARGEST_NUDGE, _FREE_AGAIN = 0.05, 0.25, 0.015
 _TRIES_OF_A_SIZE = 4
+_MOVED_ON = 0.01  # a joint that was displaced is followed further, in steps of this
 
 
 @dataclass
@@ -50,6 +51,8 @@ class _Watch:
         self.error = FollowingError(group)
         self.seen: Sighting | None = None  # when the last measurement came
         self.was_unseen = False  # since then
+        self.loose: np.ndarray | np.bool_ | bool = False  # the columns that have moved without us, until a start
+        self.age = 0  # of the measurement at the last check
         self.stuck: _Stuck | None = None
         self._limits: Limits | None = None
         self._error_limits = np.zeros(0)
@@ -135,15 +138,19 @@ class Supervisor:
     def _find_again(self, watch: _Watch, sighting: Sighting, age: int, error_limit: np.ndarray) -> bool:
         """Whether the group has moved while it was not seen. Its output is then told where it is."""
         was_unseen, before, now = watch.was_unseen, watch.seen, sighting.time
-        if was_unseen or before is None or not now - age <= before.time <= now:
-            watch.seen, watch.was_unseen = sighting, False
-        if not was_unseen or self._timeline.end is not None:
-            return False
+        if age <= watch.age and not was_unseen:  # an older measurement does not belong with this command
+            watch.seen = sighting
+        watch.age, watch.was_unseen = age, False
         is_pose = watch.group.kind == "pose"
-        if not (moved := was_displaced(before, sighting, not is_pose and np.isinf(error_limit))).any():
+        if self._timeline.end is not None:
+            watch.loose = False
+        elif was_unseen:
+            moved = was_displaced(before, sighting, not is_pose and np.isinf(error_limit))
+            watch.loose = watch.loose | (moved.any() if is_pose else moved)
+        if not np.any(watch.loose & (np.abs(sighting.measured - sighting.command) > (0 if was_unseen else _MOVED_ON))):
             return False
-        watch.output.displace(watch.group, np.where(moved | is_pose, sighting.measured, sighting.command), now)
-        return True
+        watch.output.displace(watch.group, np.where(watch.loose, sighting.measured, sighting.command), now)
+        return was_unseen
 
     def _try_again(self, watch: _Watch, sighting: Sighting, deviation: Deviation | None) -> Deviation | None:
         """`deviation`, or the last one if its joint does not follow a nudge either."""

@@ -23,7 +23,9 @@ from tt_policy_nodes.nodes.policy.trajectory_hold import TrajectoryHold
 from tt_policy_nodes.nodes.policy.trajectory_link import TrajectoryLink
 
 _LAST_TRY = 3 * SECOND  # after a release, when the controller may be somebody else's
-_STALL_TIME, _STALL_GAP = 70_000_000, 0.001  # a robot that has stood for this long, this far from its command
+# A joint that follows is within this gap of its command, or in this time closes this share of it.
+_STALL_GAP, _STALL_TIME, _CLOSING = 0.001, 70_000_000, 0.15
+_SAG = 0.05  # a gap that a joint may keep under its load, while the others move
 
 
 class TrajectoryOutput(Output):
@@ -41,6 +43,7 @@ class TrajectoryOutput(Output):
         self._former: np.ndarray | None = None  # our last command, after the robot has left it
         self._joins_from = 0  # without reports: before this, the controller is finding its own way to our curve
         self._stall: np.ndarray | None = None  # how far the joints were from it, if that was too far
+        self._standing: np.ndarray | None = None  # where the robot stood, unless it has been seen to move since
         self._moved = 0  # when the robot was last seen not to stall
         self._lead = 0  # of the message that is being prepared
         self._playing: Curve | None = None  # likewise
@@ -121,10 +124,16 @@ class TrajectoryOutput(Output):
             place[self._columns[group.name]] = position
             self.link.playback.rest_at(place, now)
 
+    def give_way(self, group: Group, position: np.ndarray, now: int) -> None:
+        if not self.link.is_watched:
+            self.displace(group, position, now)
+        elif self._hold is None:
+            self.stop(Stop(now, yields=True), now)
+
     def prepare(self, now: int, lead: int) -> dict[str, Curve] | None:
         """What each group does if nothing is sent, for the timeline to depart from. None while that is in doubt."""
         link = self.link
-        if now < self._joins_from or (link.is_watched and link.fresh_report(now) is None):
+        if now - link.skew.behind < self._joins_from or (link.is_watched and link.fresh_report(now) is None):
             return None
         self._lead, self._playing = lead, link.playback.certain(now, lead)
         if self._playing is None:
@@ -150,17 +159,13 @@ class TrajectoryOutput(Output):
             sent = link.splice(playing or wanted, wanted, now, lead)
             link.playback.add(sent, now, lead, keep=int(link.is_watched))
             self._planned = link.playback.believed(now)
-            return
-        if is_start or playing is None:
-            link.send(sent := wanted, now)
-            self._moved = int(wanted.times[0])
-        elif (places := self._places_if_stalled(playing, now)) is None:
-            sent, self._moved = link.splice(playing, wanted, now, lead), now
+        elif is_start or playing is None:
+            link.send(wanted, now)
+            link.playback.add(wanted, now, lead, keep=0)
+            self._moved = self._joins_from = int(wanted.times[0])
+            self._planned, self._standing = wanted, wanted.values[0]
         else:
-            self._bridge(playing, wanted, places, now)
-            return
-        self._planned = sent
-        link.playback.add(sent, now, lead, keep=0)
+            self._join_unwatched(playing, wanted, now)
 
     def tick(self, now: int) -> None:
         if self._hold is None:
@@ -190,7 +195,9 @@ class TrajectoryOutput(Output):
             return
         if stop.lost_time:
             link.playback.forget()
-        self._hold = TrajectoryHold(link, limits, self._timeline.step, self._measured_before, planned, stop, now)
+        self._hold = TrajectoryHold(link, limits, self._timeline.step, self._measured, planned, stop, now)
+        if self._standing is not None and np.isnan(self._measured(now, self._standing)).all():
+            self._hold.places.append(self._standing)
         self.tick(now)
 
     def lose_time(self, reached: int, now: int) -> None:
@@ -216,36 +223,28 @@ class TrajectoryOutput(Output):
     def _limits(self) -> Limits:
         return concatenated(self._timeline.limits[group.name] for group in self.groups)
 
-    def _measured(self, now: int, near: np.ndarray) -> np.ndarray:
-        return np.concatenate([self._supervised(it, now, near[self._columns[it.name]]) for it in self.groups])
+    def _measured(self, now: int, near: np.ndarray, before: int = 0) -> np.ndarray:
+        return np.concatenate([self._supervised(it, now, near[self._columns[it.name]], before) for it in self.groups])
 
-    def _measured_before(self, now: int, near: np.ndarray, span: int) -> np.ndarray:
-        """`span` before the newest measurement, which may itself be older than that."""
-        if np.isnan(newest := self._measured(now, near)).all() or not span:
-            return newest
-        age = min(self._inputs.measurement_age(it.name, now) for it in self.groups)
-        return self._measured(now - age - span, near)
-
-    def _places_if_stalled(self, playing: Curve, now: int) -> np.ndarray | None:
-        """Where the controller may be, if the robot stands still, as it does after a restart of the controller."""
-        position = playing.at(now)[0]
+    def _join_unwatched(self, playing: Curve, wanted: Curve, now: int) -> None:
+        """A splice steps unless the controller is on our curve, and only the robot's moving towards it shows that.
+        In doubt, the controller finds its own way to a later knot."""
+        link, position = self.link, playing.at(now)[0]
         measured = self._measured(now, position)
-        if not (known := ~np.isnan(measured)).any():
-            return None
-        travel = np.abs(position - playing.at(now - _STALL_TIME)[0])[known].max()
-        moved = np.nan_to_num(
-            np.abs(measured - self._measured_before(now, position, _STALL_TIME))[known], nan=np.inf
-        ).max()
-        gap = np.abs(position - measured)[known].max()
-        if gap < _STALL_GAP or moved > max(0.1 * travel, 0.02 * gap):  # a lagging joint closes more of its gap
-            return None
-        return np.array([position, np.where(known, measured, position)])
-
-    def _bridge(self, playing: Curve, wanted: Curve, places: np.ndarray, now: int) -> None:
-        if (sent := bridged(wanted, places, now + self._lead, self._limits().speed)) is None:
-            # Nothing is sent. A robot with a long dead time will have moved by the next chunk.
-            self._stall = np.ptp(places, axis=0) if now - self._moved > LAG + _STALL_TIME else None
+        moved = measured - self._measured(now, position, _STALL_TIME)
+        gaps, travel = np.nan_to_num(position - measured), np.abs(position - playing.at(now - _STALL_TIME)[0])
+        worst = int(np.abs(gaps).argmax())
+        gap, places = abs(gaps[worst]), np.array([position, position - gaps])
+        is_following = gap < _STALL_GAP or not moved[worst] * np.sign(gaps[worst]) <= _CLOSING * gap
+        if not is_following or travel.max() > _STALL_GAP:
+            self._standing = None if is_following else places[1]
+        if not is_following and (sent := bridged(wanted, places, now + self._lead, self._limits().speed)):
+            link.send(sent, now)
+            self._planned, self._joins_from = chained(playing.between(now - 1, now), sent), int(sent.times[0])
+        elif is_following or (gap < _SAG and (np.abs(moved) > 0.5 * travel.max()).any()):
+            self._planned, self._moved = link.splice(playing, wanted, now, self._lead), now
+            self._joins_from = int(self._planned.times[0])  # the robot's clock may turn out to be further behind
+        else:  # nothing is sent. A robot with a long dead time will have moved by the next chunk
+            self._stall = np.abs(gaps) if now - self._moved > LAG + _STALL_TIME else None
             return
-        self.link.send(sent, now)
-        self._planned, self._joins_from = chained(playing.between(now - 1, now), sent), int(sent.times[0])
-        self.link.playback.add(self._planned, now, self._lead, keep=0)
+        link.playback.add(self._planned, now, self._lead, keep=0)

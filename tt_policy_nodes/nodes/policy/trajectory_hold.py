@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tt_policy_nodes.control.curve import Curve, still
+from tt_policy_nodes.control.curve import Curve, chained, still
 from tt_policy_nodes.control.following import LAG
 from tt_policy_nodes.control.limits import Limits
 from tt_policy_nodes.control.playback import ON_CURVE, SLOWEST, Report
@@ -47,6 +47,8 @@ class TrajectoryHold:
         self._reached = now if stop.lost_time else stop.reached
         self.began = self._due = self._ends = now
         self._attempts = self._unseen = 0  # all, and those that were sent without a report
+        self.places: list[np.ndarray] = []  # where else the controller may be
+        self._robot: np.ndarray | None = None  # where a hold that yields goes, however often it is sent
         self._is_blind = False  # the last hold allowed for any place on the planned curve, and so is slow
         self._spliced: int | None = None  # when the first spliced hold was sent
         self.goal: np.ndarray | None = None  # of the last hold, if that was one point
@@ -111,13 +113,16 @@ class TrajectoryHold:
 
     def _send_spliced(self, playing: Curve, now: int) -> None:
         link, lead = self._link, self._link.lead
-        goal = self._measured(now, playing.at(now)[0], 0) if self.yields else None
+        if self.yields:
+            self._robot = self._measured(now, playing.at(now)[0], 0)
         if link.playback.scaling < SLOWEST:  # it would never get there
             wanted = still(now + lead, playing.at(now)[0])
         else:
             limits = self._limits.slowed(min(link.playback.scaling, 1))
-            wanted = braked(playing, now + lead, limits, self._step, goal)
+            wanted = braked(playing, now + lead, limits, self._step, self._robot)
         link.playback.add(link.splice(playing, wanted, now, lead), now, lead)
+        self.places += [*self._planned.values[self._planned.times > now]]  # if this hold is lost
+        self._planned, self._reached = chained(playing.between(now, now + lead), wanted), int(wanted.times[-1])
         self._attempts, self._unseen, self.yields = self._attempts + 1, 0, False
         self._due, self._spliced = now + lead + link.skew.behind + _REPORT_TIME, self._spliced or now
 
@@ -137,13 +142,13 @@ class TrajectoryHold:
             position, velocity = position if earlier is None else earlier, np.zeros_like(velocity)
         measured = self._measured(now, position, 0)
         others = [planned.at(time)[0] for time in (now - link.skew.behind, now, now + link.lead)]
-        others += [position, np.where(np.isnan(measured), position, measured)]
+        others += [*self.places, position, np.where(np.isnan(measured), position, measured)]
         if link.report is not None:
             others.append(link.report.positions)
         if self._lost_time:
             led = self._leading(now, position)
             self._is_blind = not (self._attempts and np.isfinite(led).all())
-            others += list(planned.values[planned.times > self._reached]) if self._is_blind else [led]
+            others += list(planned.values[planned.times > min(self._reached, now)]) if self._is_blind else [led]
         if self._unseen:
             goes_to_robot = (np.abs(measured - position) > _ELSEWHERE) & (self._lost_time or self._unseen >= _FEWEST)
         else:
