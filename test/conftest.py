@@ -5,6 +5,7 @@ import pytest
 
 from support.paths import NO_SHARED
 from tt_policy_nodes.demo.loopback import keep_on_loopback
+from tt_policy_nodes.groot.inputs.tokenizer import TextTokenizer
 
 MAY_SKIP_IN_CI = ("simulator", "card", "gpu", "full_size", "cluster", "ros2_launch")
 
@@ -16,6 +17,24 @@ def _own_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TT_POLICY_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _each_tokenizer_is_built_once():
+    """Qwen's takes two seconds, which is most of the load of a tiny checkpoint."""
+    built, build = {}, TextTokenizer.__init__
+
+    def reuse(self, folder):
+        files = [folder / name for name in ("tokenizer.json", "vocab.json", "merges.txt")]
+        content = tuple(file.is_file() and file.read_bytes() for file in files)
+        if content not in built:
+            build(self, folder)
+            built[content] = self._tokenizer
+        self.folder, self._tokenizer = folder, built[content]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TextTokenizer, "__init__", reuse)
         yield
 
 
