@@ -30,7 +30,7 @@ def check_a_few_ticks_in_tritons_interpreter(ros, demo):
     assert replay(demo / "bag", demo / "parameters.yaml", demo / "cpu", end=0.35, ros_args=steps)
     words = [demo / "bag", "--params-file", demo / "parameters.yaml", "--end", 0.35, "--expect", demo / "cpu"]
     cuda = ["-p", "backend:=cuda", "-p", "precision:=accurate", "-p", "device_timeout:=0"]
-    command = [sys.executable, "-m", "tt_policy_nodes", "replay", *words, "--json", demo / "verdict.json"]
+    command = [sys.executable, "-m", "support.gpu", "replay", *words, "--json", demo / "verdict.json"]
     child = ros.start(*command, "--ros-args", *steps, *cuda, TRITON_INTERPRET="1")
     assert child.process.wait(600) == 0, child.output
     (verdict,) = json.loads((demo / "verdict.json").read_text())["bags"]

@@ -56,3 +56,10 @@ def show_gpu(monkeypatch, capability=(9, 0)):
     }
     for name, answer in answers.items():
         monkeypatch.setattr(f"torch.cuda.{name}", lambda *_, answer=answer: answer)
+
+
+if __name__ == "__main__":  # `tt-policy`, for a run in the interpreter
+    from tt_policy_nodes.cli.main import main
+
+    speed_up_the_interpreter()
+    sys.exit(main())
