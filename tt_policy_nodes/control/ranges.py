@@ -16,10 +16,8 @@ from tt_policy_nodes.policy.embodiment import StateKey
 
 _SLACK = 0.05  # of a column's range: sensor noise at the edge of the data is no cause for a warning
 _TURN = 2 * math.pi
-_OTHER_UNITS, _SUSPECT = (
-    8.0,
-    3.0,
-)  # a training range this many times as wide as the limits is, or may be, in other units
+# A training range this many times as wide as the limits is, or may be, in other units.
+_OTHER_UNITS, _SUSPECT = 8.0, 3.0
 _MEND = "Give the action its 'unit', or a 'scale' and an 'offset', in the robot file."
 
 

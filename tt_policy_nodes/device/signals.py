@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 # SIGHUP is a closed terminal or a dropped ssh session. Under nohup, the user has chosen to run on without it.
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN))
+_HANG_UP = () if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else (signal.SIGHUP,)
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, *_HANG_UP)
 _FORCE_AFTER = 10.0  # seconds of closing, after which one more signal ends the process as it is
 
 

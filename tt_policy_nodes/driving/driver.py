@@ -30,6 +30,7 @@ from tt_policy_nodes.nodes.lockstep import LockstepHost
 from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.planner import PlannerNode
 from tt_policy_nodes.nodes.planner.model import choose_model
+from tt_policy_nodes.nodes.planner.parameters import vehicle_of
 from tt_policy_nodes.planner import DiffusionPlanner
 from tt_policy_nodes.planner.checkpoint.config import read_config
 from tt_policy_nodes.planner.maps.osm import read_osm
@@ -40,7 +41,7 @@ from tt_policy_nodes.scoring.birds_eye import BirdsEye
 from tt_policy_nodes.scoring.limits import checked_limits
 from tt_policy_nodes.scoring.measures import CLOSED_LOOP
 from tt_policy_nodes.scoring.result import DriveScore
-from tt_policy_nodes.scoring.sources import MODEL_FILES, names_a_model, vehicle_of
+from tt_policy_nodes.scoring.sources import MODEL_FILES, names_a_model
 
 PathLike = str | os.PathLike[str]
 
@@ -62,8 +63,7 @@ class Driver:
         pictures: bool = False,
     ) -> None:
         """`model` takes the place of whatever the parameters name. `limits` win over those of a scenario."""
-        files = [params_files] if isinstance(params_files, (str, os.PathLike)) else params_files
-        (self._setup,) = node_setups(files, ros_args, ["planner"])
+        (self._setup,) = node_setups(params_files, ros_args, ["planner"])
         self._values = dict(self._setup.values)
         if model is not None:
             self.use_model(model)

@@ -38,12 +38,15 @@ class NodeSetup:
 
 
 def node_setups(
-    files: Sequence[str | os.PathLike[str]], ros_arguments: Sequence[str] = (), nodes: Sequence[str] = ()
+    files: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    ros_arguments: Sequence[str] = (),
+    nodes: Sequence[str] = (),
 ) -> list[NodeSetup]:
     """The nodes that `nodes` names or, without it, those that have a section of their own.
 
     Beside ROS's own, `ros_arguments` may have `--data-path FOLDER`, for `$(var data_path)` in the planner's values.
     """
+    files = [files] if isinstance(files, (str, os.PathLike)) else files
     words = [word for file in files for word in ("--params-file", str(file))]
     sections, rules, data_path = _parse([*words, *ros_arguments])
     classes = {kind: node_class(kind) for kind in KINDS}

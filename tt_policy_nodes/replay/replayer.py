@@ -74,8 +74,7 @@ class Replayer:
         if not (0 <= start < end and 0 <= latency < math.inf and horizon >= 0):
             raise ConfigError("start, latency and horizon must be seconds that are not negative, and end after start.")
         self._start, self._end, self._latency, self._horizon = start, end, latency, horizon
-        files = [params_files] if isinstance(params_files, (str, os.PathLike)) else params_files
-        self._setups = node_setups(files, ros_args, [nodes] if isinstance(nodes, str) else nodes)
+        self._setups = node_setups(params_files, ros_args, [nodes] if isinstance(nodes, str) else nodes)
         self._given_tolerances, self._cleanup = tolerances, ExitStack()
         self._policy: Policy | None = None
         self._planner: DiffusionPlanner | None = None

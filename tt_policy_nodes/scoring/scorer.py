@@ -10,7 +10,6 @@ import tempfile
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,10 +21,10 @@ from tt_policy_nodes.errors import ConfigError, DeviceError, InputError, PolicyN
 from tt_policy_nodes.fleet import Seat
 from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.nodes.parameters import Parameters
+from tt_policy_nodes.nodes.planner.parameters import VEHICLE, vehicle_of
 from tt_policy_nodes.planner.maps.archive import read_archive
 from tt_policy_nodes.planner.maps.lanelets import LaneletMap
 from tt_policy_nodes.planner.maps.osm import read_osm
-from tt_policy_nodes.planner.scene.builder import Vehicle
 from tt_policy_nodes.planner.scene.lights import light_for
 from tt_policy_nodes.replay import Replayer
 from tt_policy_nodes.replay.arguments import node_setups
@@ -78,7 +77,7 @@ class Scorer:
             raise ConfigError("A topic names recorded plans, so it cannot be given for ours.")
         self._limits, self._horizon = checked_limits(limits, OPEN_LOOP), horizon
         self._topic, self._warm_up, self._pictures, self._seat = topic, warm_up, pictures, seat or Seat()
-        self._files = [params_files] if isinstance(params_files, (str, os.PathLike)) else params_files
+        self._files = params_files
         self._ros_args = list(ros_args)
         if map_path is not None:  # for the node by name, so that no section of a file wins
             (setup,) = node_setups(self._files, ros_args, ["planner"])
@@ -86,8 +85,8 @@ class Scorer:
         (self.setup,) = node_setups(self._files, self._ros_args, ["planner"])
         self.makes_plans = plans == "ours" or (not plans and not topic and sources.names_a_model(self.setup.values))
         parameters = Parameters(self.setup.node.PARAMETERS, self.setup.values)
-        self._vehicle = sources.vehicle_of(parameters)
-        self._guessed = [size.name for size in fields(Vehicle) if not parameters.is_given(size.name)]
+        self._vehicle = vehicle_of(parameters)
+        self._guessed = [size.name for size in VEHICLE if not parameters.is_given(size.name)]
         self.map_path: str = parameters["map_path"]
         self._map = read_osm(self.map_path) if self.map_path else None
         self._replayer: Replayer | None = None

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 from tt_policy_nodes.bags.reader import Bag
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages import autoware
 from tt_policy_nodes.nodes.names import resolve_name
-from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.planner.parameters import MODEL
 from tt_policy_nodes.nodes.planner.topics import AUTOWARE_TOPICS
-from tt_policy_nodes.planner.scene.builder import Vehicle
 from tt_policy_nodes.replay.arguments import NodeSetup
 
 MODEL_FILES = tuple(each.name for each in MODEL if each.name.endswith(("_path", "_filename", "_directory")))
@@ -28,10 +25,6 @@ _OUTPUTS = {"trajectories": autoware.CANDIDATE_TRAJECTORIES, "trajectory": autow
 
 def names_a_model(values: Mapping[str, Any]) -> bool:
     return any(values.get(name) for name in MODEL_FILES)
-
-
-def vehicle_of(parameters: Parameters) -> Vehicle:
-    return Vehicle(**{size.name: parameters[size.name] for size in fields(Vehicle)})
 
 
 def input_topics(bag: Bag, setup: NodeSetup) -> dict[str, str]:

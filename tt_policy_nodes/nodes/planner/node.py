@@ -41,7 +41,6 @@ from tt_policy_nodes.planner.scene.builder import (
     Route,
     SceneBuilder,
     SceneSnapshot,
-    Vehicle,
     require_autoware_shapes,
     solver_start,
 )
@@ -94,7 +93,7 @@ class PlannerNode:
         self._host, self._device, self._load = host, device, load
         self._lease = Lease(device, "the planner is planning")
         self._noise = np.random.default_rng(parameters.seed)
-        self._scenes = SceneBuilder(Vehicle(**{size.name: parameters[size.name] for size in declared.VEHICLE}))
+        self._scenes = SceneBuilder(declared.vehicle_of(parameters))
         self._guidance = GuidanceSwitches(host)
         self._period = 1 / PlanSettings(parameters).planning_frequency_hz
         self._backlog = TickBacklog[_Tick](round(self._period * SECOND))

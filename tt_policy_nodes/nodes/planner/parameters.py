@@ -6,7 +6,7 @@ from 0.51 to 0.53 is here: implemented, in UNUSED with the reason, or in UNSUPPO
 
 from dataclasses import fields
 
-from tt_policy_nodes.nodes.parameters import Parameter, Settings, setting
+from tt_policy_nodes.nodes.parameters import Parameter, Parameters, Settings, setting
 from tt_policy_nodes.planner.scene.builder import Vehicle
 from tt_policy_nodes.planner.settings import LARGEST_BATCH, MOST_STEPS
 
@@ -141,3 +141,7 @@ _GROUPS = (
 )
 _IMPLEMENTED = (*MODEL, *(parameter for group in _GROUPS for parameter in group.PARAMETERS), *VEHICLE)
 PARAMETERS = (*_IMPLEMENTED, *UNUSED, *UNSUPPORTED)
+
+
+def vehicle_of(parameters: Parameters) -> Vehicle:
+    return Vehicle(**{size.name: parameters[size.name] for size in VEHICLE})
