@@ -2,7 +2,7 @@
 # Sets everything up in .venv and runs the tests. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
-scripts/setup.sh --editable ".[ros,ttnn,ray,dev]"
+scripts/setup.sh --editable ".[ros,ttnn,ray,datasets,sim,dev]"
 # uv installs no bytecode, and without any each child process would compile torch again.
 unset PYTHONDONTWRITEBYTECODE
 # Huge pages spare a full-size load most of its page faults.

@@ -6,6 +6,7 @@ from graphlib import TopologicalSorter
 import pytest
 
 from support.paths import ROOT
+from tt_policy_nodes.cli.main import COMMANDS
 
 PACKAGE = ROOT / "tt_policy_nodes"
 # Each part may import itself and those on earlier lines.
@@ -15,6 +16,7 @@ LAYERS = [
     {"backends"},
     {"device", "fleet"},
     {"policy"},
+    {"datasets"},
     {"groot", "planner"},
     {"control"},
     {"messages"},
@@ -22,9 +24,10 @@ LAYERS = [
     {"nodes"},
     {"ros"},
     {"replay"},
-    {"scoring"},
+    {"scoring", "evaluation", "commissioning", "serving"},
     {"driving"},
     {"demo", "bench"},
+    {"sim"},
     {"cli"},
     {"__main__", "__init__"},
 ]
@@ -68,7 +71,7 @@ def test_one_part_imports_each_optional_library(library, owner):
     assert {part for _, part, name in imports() if name.split(".")[0] == library} == {owner}
 
 
-@pytest.mark.parametrize("command", ["bench", "demo", "device", "doctor", "drive", "init", "replay", "run", "score"])
+@pytest.mark.parametrize("command", COMMANDS)
 def test_help_does_not_wait_for_torch_or_ros(command):
     words = [sys.executable, "-X", "importtime", "-m", "tt_policy_nodes", command, "--help"]
     result = subprocess.run(words, capture_output=True, text=True, check=True, cwd=ROOT)

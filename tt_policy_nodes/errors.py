@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
+from importlib.util import find_spec
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -44,6 +45,16 @@ def choices(wrong: object, known: Iterable[str]) -> str:
 def in_known_case(word: T, known: Iterable[str]) -> T | str:
     """The known name that differs from `word` in letter case alone, or else `word`."""
     return next((name for name in known if isinstance(word, str) and name.lower() == word.lower()), word)
+
+
+def how_to_install(extra: str) -> str:
+    return f'Install this package with its `{extra}` extra: pip install ".[{extra}]" in its folder.'
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Raises unless the extra's modules are installed. `purpose` starts the sentence, as in "Reading a dataset"."""
+    if missing := [name for name in modules if find_spec(name) is None]:
+        raise ConfigError(f"{purpose} needs {' and '.join(missing)}. {how_to_install(extra)}")
 
 
 def gist(error: Exception) -> str:

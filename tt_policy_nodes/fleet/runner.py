@@ -14,13 +14,12 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from tt_policy_nodes.errors import ConfigError, DeviceError
+from tt_policy_nodes.errors import ConfigError, DeviceError, how_to_install
 from tt_policy_nodes.fleet.fingerprints import fingerprint
 from tt_policy_nodes.fleet.jobs import Attempt, Job, Lost, Outcome, Placement, Seat, Start
 from tt_policy_nodes.fleet.journal import Journal
 
 _MOST_ATTEMPTS = 3
-_INSTALL = 'Install this package with its `ray` extra: pip install ".[ray]" in its folder.'
 
 log = logging.getLogger(__name__)
 
@@ -81,8 +80,8 @@ def _pool(queue: deque[Attempt], start: Start, placement: Placement, jobs: int, 
         return _in_this_process(queue, start)
     if find_spec("ray") is None:
         if placement.address or placement.workers:
-            raise ConfigError(f"Workers need Ray. {_INSTALL}")
-        log.info("The %s run one by one, since Ray is missing. %s", noun, _INSTALL)
+            raise ConfigError(f"Workers need Ray. {how_to_install('ray')}")
+        log.info("The %s run one by one, since Ray is missing. %s", noun, how_to_install("ray"))
         return _in_this_process(queue, start)
 
     from tt_policy_nodes.fleet.ray_pool import on_ray
