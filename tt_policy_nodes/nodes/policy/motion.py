@@ -63,6 +63,8 @@ class Motion:
         self._periods = Recent(2000)
         self._ticked: int | None = None
         self._looked = 0  # at the graph
+        self.has_let_go = False  # somebody else commands the robot
+        self._inherited: Mapping[str, np.ndarray] = {}  # their last commands, until the next start
 
     @property
     def is_moving(self) -> bool:
@@ -100,7 +102,7 @@ class Motion:
 
     def look_at_graph(self, now: int) -> None:
         self._looked = now
-        for output in self.outputs:
+        for output in () if self.has_let_go else self.outputs:  # a topic that we listen to must keep its type
             output.look_at_graph()
 
     def supervise(self, now: int, is_enabled: bool) -> None:
@@ -113,7 +115,7 @@ class Motion:
         for output in self.outputs:
             output.poll(now)
         self.timeline.pace = min(max(self.outputs.scaling, SLOWEST), 1.0)
-        if is_enabled:
+        if is_enabled and not self.has_let_go:
             self.supervisor.check(now)
 
     def start(self, chunk: ActionChunk, now: int) -> bool:
@@ -124,6 +126,7 @@ class Motion:
         lead = self.outputs.lead
         if self.is_stopping or self._prepare(now, lead) is None:
             return False
+        self._inherit(now)
         rest = {}
         for name, group in self.timeline.groups.items():
             if (place := self._resting_place(group, now)) is not None:
@@ -134,7 +137,7 @@ class Motion:
                 raise InputError(f"There is no fresh measurement of {name} to start from.")
         wait = max((output.approach_time(rest, now) for output in self.outputs.trajectories), default=0)
         self.timeline.start(now + lead + wait, chunk.rows, rest, approach=self._stops_for_each_chunk)
-        self._may_yield = True
+        self._may_yield, self._inherited = True, {}
         for output in self.outputs:
             output.play(now, is_start=True)
         return True
@@ -182,10 +185,22 @@ class Motion:
 
     def release(self, now: int) -> None:
         """Complete the stop, and then leave the robot alone."""
-        self._may_yield = True
+        self._may_yield, self._inherited = True, {}
         self.supervisor.look_away()
         for output in self.outputs:
             output.release(now)
+
+    def let_go(self, now: int) -> None:
+        """Leave the robot to a person at once. A second hold could overwrite their command, so none follows."""
+        for output in self.outputs:
+            output.let_go(now)
+        self.timeline.stop()
+        self.release(now)
+        self.has_let_go = True
+
+    def take_back(self, commands: Mapping[str, np.ndarray]) -> None:
+        """The next motion starts from `commands` of streamed groups, and from the measured position at a NaN."""
+        self.has_let_go, self._inherited = False, commands
 
     def flush(self, now: int) -> None:
         for output in self.outputs:
@@ -213,6 +228,13 @@ class Motion:
                 return None
             playing.update(curves)
         return playing
+
+    def _inherit(self, now: int) -> None:
+        for name, command in self._inherited.items():
+            if (measured := self._inputs.measured(name, now)) is not None:
+                command = np.where(np.isnan(command), measured, command)
+            if not np.isnan(command).any():
+                self.outputs.of_group[name].displace(self.timeline.groups[name], command, now)
 
     def _resting_place(self, group: Group, now: int) -> np.ndarray | None:
         """The command that is still in force, or else the measured pose."""

@@ -84,6 +84,10 @@ class Output:
     def release(self, now: int) -> None:
         """Complete a stop, and then send nothing more."""
 
+    def let_go(self, now: int) -> None:
+        """Somebody else commands from now on. Stop with one message at most, and forget our command."""
+        self.release(now)
+
     def _supervised(self, group: Group, now: int, near: np.ndarray, before: int = 0) -> np.ndarray:
         """The measurement, with NaN where there is none, or where it says nothing of the command, as of a gripper."""
         measured = None if self._settings.open_loop else self._inputs.measured(group.name, now, before)

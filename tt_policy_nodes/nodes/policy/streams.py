@@ -41,6 +41,10 @@ class StreamOutput(Output):
     def is_settled(self) -> bool:
         return not self._stops and (self._is_ours or self._repeat_until is None)
 
+    @property
+    def message_type(self) -> str:
+        return self._publisher.type
+
     def look_at_graph(self) -> None:
         if self._route != "twist_topic" or any("stamped" in it.action.model_fields_set for it in self.groups):
             return
@@ -132,6 +136,14 @@ class StreamOutput(Output):
 
     def release(self, now: int) -> None:
         self._is_ours = False
+
+    def let_go(self, now: int) -> None:
+        velocities = [it.name for it in self.groups if it.is_velocity and it.name in self._last]
+        if velocities and (self._is_ours or self._repeat_until is not None):
+            self._last.update({name: np.zeros_like(self._last[name]) for name in velocities})
+            self._publish(now)
+        self._last, self._stops, self._repeat_until = {}, {}, None
+        self.release(now)
 
     def _stop_group(self, group: Group, stop: Stop, now: int) -> None:
         if (last := self._last.get(group.name)) is None:

@@ -220,6 +220,15 @@ class TrajectoryOutput(Output):
     def release(self, now: int) -> None:
         self._released = now
 
+    def let_go(self, now: int) -> None:
+        if self.link.playback.gap is None:  # else another trajectory has already replaced ours
+            if self._is_moving:
+                self.stop(Stop(now), now)
+            self.flush(now)
+        self._is_moving, self._hold, self._former, self._joins_from = False, None, None, 0
+        self.link.playback.forget()
+        self.release(now)
+
     def _limits(self) -> Limits:
         return concatenated(self._timeline.limits[group.name] for group in self.groups)
 
