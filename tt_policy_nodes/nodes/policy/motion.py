@@ -129,7 +129,7 @@ class Motion:
         self._inherit(now)
         rest = {}
         for name, group in self.timeline.groups.items():
-            if (place := self._resting_place(group, now)) is not None:
+            if (place := self.resting_place(group, now)) is not None:
                 if problem := self._description.cannot_start(group, place):
                     raise InputError(problem)
                 rest[name] = place
@@ -236,7 +236,7 @@ class Motion:
             if not np.isnan(command).any():
                 self.outputs.of_group[name].displace(self.timeline.groups[name], command, now)
 
-    def _resting_place(self, group: Group, now: int) -> np.ndarray | None:
+    def resting_place(self, group: Group, now: int) -> np.ndarray | None:
         """The command that is still in force, or else the measured pose."""
         output = self.outputs.of_group.get(group.name)
         command = output.command(group, now) if output else None
