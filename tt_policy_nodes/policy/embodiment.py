@@ -77,6 +77,10 @@ class Embodiment:
     camera_sizes: Mapping[str, tuple[int, int]] = field(default_factory=dict, kw_only=True)  # in training, if recorded
     # The frame of the training data, relative to now, at which each action row is due. Empty for 0, 1, 2 and so on.
     action_frames: tuple[int, ...] = field(default=(), kw_only=True)
+    language_key: str = field(default="", kw_only=True)  # the instruction's name in training, if recorded
+    # Its keys, end to end, are a LeRobot dataset's `observation.state` and `action`. A robot file may cut them.
+    is_vector: bool = field(default=False, kw_only=True)
+    is_flat: bool = field(default=False, kw_only=True)  # each vector is one key, whose name says nothing of the robot
 
     @property
     def has_even_rows(self) -> bool:

@@ -51,6 +51,8 @@ class Checkpoint(ABC):
     version = ""
     folder: Path
     tags: Sequence[str]  # of its embodiments
+    training_set: str | None = None  # the dataset's hub name, if recorded
+    training_folder: Path | None = None  # where that was on the training machine
 
     @abstractmethod
     def __init__(self, source: str | os.PathLike[str]) -> None:

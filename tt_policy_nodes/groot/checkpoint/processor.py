@@ -44,10 +44,15 @@ class _Actions(_Modality):
     delta_indices: ActionFrames
 
 
+class _Language(BaseModel):
+    modality_keys: tuple[str, ...] = ()
+
+
 class _Modalities(BaseModel):
     video: _Modality
     state: _Modality
     action: _Actions
+    language: _Language = _Language()
 
 
 class _Settings(ImageSettings):
@@ -125,6 +130,7 @@ class ProcessorFiles:
             slot=self._slots[tag],
             ignores_state=excludes_state and self._release.may_exclude_state,
             action_frames=frames,
+            language_key=next(iter(modalities.language.modality_keys), ""),
         )
 
     def _state_key(self, name: str, modality: _Modality, statistics: Statistics) -> StateKey:
