@@ -73,4 +73,4 @@ def test_a_missing_folder_is_named(tmp_path):
 
 
 def test_every_release_of_groot_is_registered():
-    assert list(registry._kinds) == list(VERSIONS)
+    assert list(registry._kinds) == [*VERSIONS, "groot"]  # the last is LeRobot's

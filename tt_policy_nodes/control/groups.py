@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from tt_policy_nodes.control.cuts import cut_embodiment
 from tt_policy_nodes.control.limits import Limits
 from tt_policy_nodes.control.moveit_limits import MoveItLimits
 from tt_policy_nodes.control.robot import Action, Kind, Robot, State
@@ -80,7 +81,11 @@ class Group:
 
 
 def action_groups(robot: Robot, embodiment: Embodiment) -> tuple[Group, ...]:
-    """Every action key of the checkpoint, in its order. Raises ConfigError where the robot file does not fit it."""
+    """Every action key of the checkpoint, in its order. Raises ConfigError where the robot file does not fit it.
+
+    Keys that the robot file cuts are given as their parts, as `cut_embodiment` has them.
+    """
+    embodiment = cut_embodiment(robot, embodiment)
     _check_keys("cameras", robot.cameras, embodiment.cameras, embodiment.tag)
     _check_keys("state", robot.state, embodiment.state, embodiment.tag)
     _check_keys("actions", robot.actions, embodiment.actions, embodiment.tag, all_needed=False)

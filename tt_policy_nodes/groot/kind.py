@@ -10,6 +10,7 @@ from typing import Any
 
 from tt_policy_nodes.groot.checkpoint.config import checkpoint_folder
 from tt_policy_nodes.groot.checkpoint.description import Description
+from tt_policy_nodes.groot.checkpoint.lerobot import LeRobotFiles
 from tt_policy_nodes.groot.checkpoint.metadata import MetadataFile
 from tt_policy_nodes.groot.inputs.tokenizer import find_tokenizer
 from tt_policy_nodes.groot.nvidia import nvidia_n15, nvidia_n16
@@ -26,6 +27,8 @@ class GrootCheckpoint(Checkpoint):
         robots = self._files.robots
         self._metadata = robots if isinstance(robots, MetadataFile) else None  # N1.5's, which needs a data config
         self.folder, self.tags, self.version = self._files.folder, robots.tags, self._files.config.version
+        if isinstance(robots, LeRobotFiles):
+            self.training_set, self.training_folder = robots.training_set, robots.training_folder
 
     def embodiment(self, tag: str | None, data_config: DataConfig = None) -> Embodiment:
         return self._files.embodiment(tag, data_config)
@@ -51,7 +54,7 @@ class GrootCheckpoint(Checkpoint):
         return tokenizer.store() if self._files.config.uses_qwen_tokenizer else None
 
     def peer(self, tag: str, data_config: str | None, device: str) -> tuple[str, Callable[..., Any]] | None:
-        if find_spec("gr00t") is None:
+        if self._files.config.is_lerobots or find_spec("gr00t") is None:
             return None
         folder = checkpoint_folder(self._source, weights=True)
         act = nvidia_n15(folder, tag, data_config, device) if self._metadata else nvidia_n16(folder, tag, device)

@@ -45,8 +45,9 @@ class GrootPolicy:
         pipeline: ImagePipeline,
         prompt: PromptForm,
         seed: int | None,
+        frame_copies: int = 1,
     ) -> None:
-        self.embodiment, self.camera_sizes = embodiment, camera_sizes
+        self.embodiment, self.camera_sizes, self._frame_copies = embodiment, camera_sizes, frame_copies
         self._device, self._network, self._prompt = device, network, prompt
         # A frame comes back at the end of the history's span, and each call meanwhile also touches an old one.
         span = embodiment.video_history[-1] - embodiment.video_history[0] + 1
@@ -73,7 +74,7 @@ class GrootPolicy:
         seed: int | None = None,
         replaces: GrootPolicy | None = None,
     ) -> GrootPolicy:
-        """Load an N1.5, N1.6 or N1.7 checkpoint, or a LoRA adapter of one, from a folder or a hub name.
+        """Load NVIDIA's N1.5, N1.6 or N1.7, a LoRA adapter of one, or LeRobot's N1.7, from a folder or a hub name.
 
         `camera_sizes` gives each camera's width and height. `data_config` is N1.5's, by name or spelled out.
         `tokenizer` is a folder or hub name with Qwen's. `letterbox` overrides the checkpoint on padding frames square.
@@ -87,12 +88,13 @@ class GrootPolicy:
         sizes = _checked_sizes(robot, camera_sizes or {})
         pipeline = ImagePipeline(config.version, robots.images, letterbox)
         blanks = [pipeline(np.zeros((height, width, 3), np.uint8)) for width, height in sizes.values()]
-        image_sizes = [(blank.shape[0], blank.shape[1]) for blank in blanks] * len(robot.video_history)
+        frames = len(robot.video_history) * robots.frame_copies
+        image_sizes = [(blank.shape[0], blank.shape[1]) for blank in blanks] * frames
         image_tokens = [rows * columns for rows, columns in (token_grid(config, size) for size in image_sizes)]
         weights = checkpoint_folders(folder, weights=True)
         folders = {name: path.resolve() for name, path in (("source", weights.own), ("base", weights.base)) if path}
         words = find_tokenizer(tokenizer, description.tokenizer_folder, config)
-        prompt = PromptForm(config, words, image_tokens, robots.formalize_language, budget)
+        prompt = PromptForm(config, words, image_tokens, robots.formalize_language, budget, robots.empty_instruction)
         log.info(
             "Reading GR00T %s from %s for '%s', with the tokenizer of %s and letterboxing %s",
             *(config.version, description.folder, robot.tag, words.folder, "on" if pipeline.letterbox else "off"),
@@ -110,7 +112,7 @@ class GrootPolicy:
         }
         files = [file for path in folders.values() for pattern in _READ_BY_DEVICE for file in path.glob(pattern)]
         network = device.attach(NAME, settings, files, replaces and replaces._network)
-        return cls(device, network, robot, sizes, pipeline, prompt, seed)
+        return cls(device, network, robot, sizes, pipeline, prompt, seed, robots.frame_copies)
 
     def act(
         self,
@@ -178,7 +180,8 @@ class GrootPolicy:
                     f"uint8 {[history, height, width, 3]} (frames, height, width, RGB)."
                 )
             clips.append(clip)
-        return self._resize([np.ascontiguousarray(clip[time]) for time in range(history) for clip in clips])
+        frames = [np.ascontiguousarray(clip[time]) for time in range(history) for clip in clips]
+        return self._resize(frames * self._frame_copies)
 
     def _add_steps(
         self, actions: Mapping[str, np.ndarray], state: Mapping[str, np.ndarray], overlap: Overlap | None

@@ -12,8 +12,8 @@ import torch
 from tt_policy_nodes.backends.ops import Ops
 from tt_policy_nodes.device.kinds import Plain, Run
 from tt_policy_nodes.device.threads import without_workers
-from tt_policy_nodes.errors import InputError
-from tt_policy_nodes.groot.checkpoint.config import read_config
+from tt_policy_nodes.errors import CheckpointError, InputError
+from tt_policy_nodes.groot.checkpoint.config import BASE_CONFIG, GrootConfig, read_config
 from tt_policy_nodes.groot.network.forward import GrootNetwork
 from tt_policy_nodes.groot.network.model import GrootModel
 from tt_policy_nodes.policy.embodiment import Embodiment
@@ -29,10 +29,30 @@ _prompts: WeakKeyDictionary[GrootNetwork, tuple[Sequence[int], dict[str, torch.T
 def read(settings: Plain) -> Callable[[Ops], GrootNetwork]:
     folder, base = Path(settings["source"]), Path(settings["base"]) if "base" in settings else None
     config = read_config(folder, base)
-    tensors = MergedTensors(TensorFiles(base), folder) if base else TensorFiles(folder)
+    tensors = MergedTensors(TensorFiles(base), folder) if base else _own_tensors(folder, config)
     robot = Embodiment(cameras=(), video_history=(), state={}, actions={}, **settings["embodiment"])
     sizes = [(height, width) for height, width in settings["image_sizes"]]
     return lambda ops: GrootNetwork(GrootModel(ops, tensors, config, robot), sizes, settings["most_text_tokens"])
+
+
+def _own_tensors(folder: Path, config: GrootConfig) -> TensorFiles:
+    if not config.is_lerobots:
+        return TensorFiles(folder)
+    advice = f"If its base model was not NVIDIA's N1.7, lay that model's config.json beside it as {BASE_CONFIG}."
+    tensors, head = TensorFiles(folder, prefix="_groot_model.", advice=advice), config.head
+    # The sizes are assumed. Reading checks every shape, but would not miss a further layer.
+    depths = {
+        "visual.blocks": config.backbone.vision_config.depth,
+        "language_model.layers": config.select_layer,
+        "vl_self_attention.transformer_blocks": head.vl_self_attention_cfg.num_layers
+        if head.vl_self_attention_cfg
+        else 0,
+        "model.transformer_blocks": head.diffusion_model_cfg.num_layers,
+    }
+    for layers, depth in depths.items():
+        if any(f".{layers}.{depth}." in name for name in tensors.names):
+            raise CheckpointError(f"The weights in {folder} have more than {depth} of {layers}. {advice}")
+    return tensors
 
 
 def facts(network: GrootNetwork) -> Plain:

@@ -25,6 +25,7 @@ class StateKey:
     high: np.ndarray
     scale: Scale = field(default=Scale(), kw_only=True, repr=False)
     rotation: str | None = field(default=None, kw_only=True)  # the form of its last columns, if the checkpoint tells
+    has_range: bool = field(default=True, kw_only=True)  # else `low` and `high` only stand in for what is not recorded
 
     def as_trained(self, values: np.ndarray) -> np.ndarray:
         """`values`, with each rotation in that of its equal forms which the training data has."""

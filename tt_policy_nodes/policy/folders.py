@@ -13,6 +13,8 @@ from tt_policy_nodes.files import model_folder, read_json, subfolders_with
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+LEROBOT_STEPS = ("policy_preprocessor.json", "policy_postprocessor.json")
+_LEROBOT_FOLDER = "pretrained_model"  # where LeRobot keeps the model, in the folder of a training step
 
 # NVIDIA's training code loads a hub model from the cache, so that path is what the adapter records.
 _CACHED = re.compile(r"models--(?P<owner>[^/]+?)--(?P<name>[^/]+)/snapshots/(?P<commit>[0-9a-f]{40})/?$")
@@ -31,7 +33,13 @@ class Folders:
 
 def find_folders(source: str | os.PathLike[str], patterns: Sequence[str]) -> Folders:
     """Of a hub model, the files that match `patterns` are downloaded."""
-    own = model_folder(source, [*patterns, ADAPTER_CONFIG, ADAPTER_WEIGHTS])
+    wanted = [*patterns, ADAPTER_CONFIG, ADAPTER_WEIGHTS, LEROBOT_STEPS[0]]
+    own = model_folder(source, wanted)
+    if not any((own / name).exists() for name in ("config.json", ADAPTER_CONFIG)):
+        own = model_folder(source, [f"{_LEROBOT_FOLDER}/{pattern}" for pattern in wanted])
+        own = own / _LEROBOT_FOLDER if (own / _LEROBOT_FOLDER).is_dir() else own
+    if (own / LEROBOT_STEPS[0]).exists():  # whose adapters have no base model in NVIDIA's layout
+        return Folders(_with_config(own))
     has_weights = any((own / name).exists() for name in WEIGHTS)
     if not (own / ADAPTER_CONFIG).exists() or (has_weights and not any(own.glob("adapter_model.*"))):
         return Folders(_with_config(own))
@@ -61,6 +69,6 @@ def _base_folder(adapter: Path, named: str, revision: str | None, patterns: Sequ
 
 def _with_config(folder: Path) -> Path:
     if not (folder / "config.json").exists():
-        advice = subfolders_with(folder, "config.json", ADAPTER_CONFIG)
+        advice = subfolders_with(folder, "config.json", ADAPTER_CONFIG, f"{_LEROBOT_FOLDER}/config.json")
         raise CheckpointError(f"{folder / 'config.json'} is missing.{advice}")
     return folder

@@ -1,4 +1,4 @@
-"""The kinds of policy, by the `model_type` in a checkpoint's `config.json`."""
+"""The kinds of policy, by the `model_type` in a checkpoint's `config.json`, which LeRobot calls `type`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ ENTRY_POINTS = "tt_policy_nodes.policies"  # each is `model_type = "module:Class
 
 # Named by strings, so that a kind is imported only when a checkpoint needs it.
 _kinds: dict[str, type[Checkpoint] | str] = dict.fromkeys(
-    ("gr00t_n1_5", "Gr00tN1d6", "Gr00tN1d7"), "tt_policy_nodes.groot.kind:GrootCheckpoint"
+    ("gr00t_n1_5", "Gr00tN1d6", "Gr00tN1d7", "groot"), "tt_policy_nodes.groot.kind:GrootCheckpoint"
 )
 
 
@@ -29,10 +29,11 @@ def register(model_type: str, kind: type[Checkpoint] | str) -> None:
 def open_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
     """The checkpoint in a folder or under a hub name, without its weights."""
     path = find_folders(source, ["config.json"]).holding("config.json") / "config.json"
-    model_type = read_json(path).get("model_type")
+    config = read_json(path)
+    key = "type" if "type" in config and "model_type" not in config else "model_type"
     kinds = {entry.name: entry.value for entry in entry_points(group=ENTRY_POINTS)} | _kinds
-    if (kind := kinds.get(str(model_type))) is None:
-        raise CheckpointError(f"{path}: model_type is {model_type!r}, not one of {', '.join(kinds)}.")
+    if (kind := kinds.get(str(config.get(key)))) is None:
+        raise CheckpointError(f"{path}: {key} is {config.get(key)!r}, not one of {', '.join(kinds)}.")
     try:
         kind_class = pkgutil.resolve_name(kind) if isinstance(kind, str) else kind
     except (ImportError, AttributeError, ValueError) as error:

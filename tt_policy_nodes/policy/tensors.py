@@ -13,6 +13,7 @@ from tt_policy_nodes.files import read_json, refuse_lfs_pointer, subfolders_with
 from tt_policy_nodes.policy.folders import WEIGHTS
 
 _FLOATS = ("BF16", "F16", "F32")
+_ADVICE = "Check that config.json belongs to these weights."
 
 
 class TensorSource(Protocol):
@@ -23,9 +24,12 @@ class TensorSource(Protocol):
 
 
 class TensorFiles:
-    def __init__(self, folder: Path, adapter: str | None = None) -> None:
-        """A model's weights, or the one file that `adapter` names."""
-        self._folder = folder
+    def __init__(self, folder: Path, adapter: str | None = None, *, prefix: str = "", advice: str = _ADVICE) -> None:
+        """A model's weights, or the one file that `adapter` names.
+
+        `prefix` is before every stored name. `advice` ends the errors about a tensor that does not fit.
+        """
+        self._folder, self._prefix, self._advice = folder, prefix, advice
         self._files: dict[str, tuple[Path, Any]] = {}
         for path in [folder / adapter] if adapter else _shards(folder):
             refuse_lfs_pointer(path)
@@ -41,7 +45,7 @@ class TensorFiles:
                     f"{path} holds LoRA tensors, such as {lora}, without their scale. "
                     "Merge them, or save the adapter by itself."
                 )
-            self._files.update(dict.fromkeys(names, (path, file)))
+            self._files.update({name.removeprefix(prefix): (path, file) for name in names if name.startswith(prefix)})
 
     @property
     def names(self) -> list[str]:
@@ -51,20 +55,17 @@ class TensorFiles:
         return name in self._files
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return tuple(self._files[name][1].get_slice(name).get_shape())
+        return tuple(self._files[name][1].get_slice(self._prefix + name).get_shape())
 
     def read(
         self, name: str, shape: tuple[int, ...], part: int | slice = slice(None), widen: bool = True
     ) -> torch.Tensor:
         if name not in self._files:
-            raise CheckpointError(f"The weights in {self._folder} lack {name}. Check that config.json belongs to them.")
+            raise CheckpointError(f"The weights in {self._folder} lack {self._prefix}{name}. {self._advice}")
         path, file = self._files[name]
-        stored = file.get_slice(name)
+        stored = file.get_slice(self._prefix + name)
         if tuple(stored.get_shape()) != shape:
-            raise CheckpointError(
-                f"{path}: {name} has shape {stored.get_shape()}, not {list(shape)}. "
-                "Check that config.json belongs to these weights."
-            )
+            raise CheckpointError(f"{path}: {name} has shape {stored.get_shape()}, not {list(shape)}. {self._advice}")
         if stored.get_dtype() not in _FLOATS:
             raise CheckpointError(
                 f"{path}: {name} is stored as {stored.get_dtype()}. Quantised checkpoints are not supported."

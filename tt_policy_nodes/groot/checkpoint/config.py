@@ -18,15 +18,34 @@ from tt_policy_nodes.policy.folders import Folders, find_folders
 Size: TypeAlias = Annotated[int, Field(ge=1, le=1 << 20)]
 Depth: TypeAlias = Annotated[int, Field(ge=1, le=256)]
 Rows: TypeAlias = Annotated[int, Field(ge=1, le=1024)]
+Steps: TypeAlias = Annotated[int, Field(ge=1, le=64)]
 
 _N15_HORIZON = 16  # of the base model
 
 VERSIONS: dict[str, Version] = {"gr00t_n1_5": "N1.5", "Gr00tN1d6": "N1.6", "Gr00tN1d7": "N1.7"}
 
+# LeRobot records no size of the network. They are those of NVIDIA's base model, unless this file has another's.
+BASE_CONFIG = "base_config.json"
+_N17_BASE = {
+    "model_type": "Gr00tN1d7",
+    "select_layer": 16,
+    "action_horizon": 40,
+    "max_state_dim": 132,
+    "max_action_dim": 132,
+    "diffusion_model_cfg": {
+        "num_layers": 32,
+        "num_attention_heads": 32,
+        "attention_head_dim": 48,
+        "interleave_self_attention": True,
+    },
+    "vl_self_attention_cfg": {"num_layers": 4, "num_attention_heads": 32, "attention_head_dim": 64},
+}
+
 # Named one by one, since a fine-tune's repository may also hold every checkpoint of its training run.
 _DESCRIPTIONS = [
     *("config.json", "backbone_config.json", "processor_config.json", "statistics.json", "embodiment_id.json"),
     *("processor/*.json", "experiment_cfg/metadata.json", "tokenizer.json", "vocab.json", "merges.txt"),
+    *("policy_*processor*", "train_config.json", BASE_CONFIG),
 ]
 _WEIGHTS = ["model*.safetensors", "model.safetensors.index.json"]
 
@@ -71,7 +90,7 @@ class HeadConfig(BaseModel):
     input_embedding_dim: Size = 1536
     max_num_embodiments: Size = 32
     max_seq_len: Size = 1024
-    num_inference_timesteps: Annotated[int, Field(ge=1, le=64)] = 4
+    num_inference_timesteps: Steps = 4
     num_timestep_buckets: Size = 1000
     num_target_vision_tokens: Size = 32
     add_pos_embed: bool = True
@@ -85,6 +104,10 @@ class HeadConfig(BaseModel):
 
 class _Horizon(BaseModel):
     action_horizon: Rows | None = None
+
+
+class _Sampler(BaseModel):
+    num_inference_timesteps: Steps | None = None
 
 
 class BackboneChoice(BaseModel):
@@ -138,6 +161,7 @@ class GrootConfig:
     select_layer: int  # language layers that are kept
     head: HeadConfig
     backbone: BackboneConfig
+    is_lerobots: bool = False
 
     @property
     def release(self) -> Release:
@@ -155,11 +179,18 @@ def token_grid(config: GrootConfig, size: tuple[int, int]) -> tuple[int, int]:
     return size[0] // edge, size[1] // edge
 
 
+def is_lerobots(config: Mapping[str, Any]) -> bool:
+    """Whether LeRobot wrote this `config.json`."""
+    return config.get("type") == "groot" and "model_type" not in config
+
+
 def read_config(folder: Path, base: Path | None = None) -> GrootConfig:
     """`base` is the folder of an adapter's base model."""
     folders = Folders(folder, base)
     path = folders.holding("config.json") / "config.json"
     content = read_json(path)
+    if of_lerobot := is_lerobots(content):
+        content, path = _base_config(content, path)
     version = VERSIONS.get(str(content.get("model_type")))
     if version is None:
         raise CheckpointError(f"{path}: model_type is {content.get('model_type')!r}, not one of {', '.join(VERSIONS)}.")
@@ -182,7 +213,18 @@ def read_config(folder: Path, base: Path | None = None) -> GrootConfig:
     for name, (given, wanted, owner) in widths.items():
         if given != wanted:
             raise CheckpointError(f"{path}: {name} is {given}, but {owner} is {wanted} wide.")
-    return GrootConfig(version, choice.select_layer, head, backbone)
+    return GrootConfig(version, choice.select_layer, head, backbone, of_lerobot)
+
+
+def _base_config(own: Mapping[str, Any], path: Path) -> tuple[dict[str, Any], Path]:
+    """The `config.json` of a LeRobot checkpoint's base model, and the file to blame for it."""
+    base = path.with_name(BASE_CONFIG)
+    content = _N17_BASE | (read_json(base) if base.exists() else {})
+    if content["model_type"] != _N17_BASE["model_type"]:
+        raise CheckpointError(f"{base}: model_type is {content['model_type']!r}, and LeRobot's base must be an N1.7.")
+    if (steps := validated(_Sampler, own, path).num_inference_timesteps) is not None:
+        content["num_inference_timesteps"] = steps
+    return content, base if base.exists() else path
 
 
 def _trained_horizon(of_head: int, content: Mapping[str, Any], path: Path) -> int:

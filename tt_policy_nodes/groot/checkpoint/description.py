@@ -1,4 +1,4 @@
-"""All that a checkpoint's JSON files say, whichever release wrote them. It needs neither weights nor torch."""
+"""All that a checkpoint's small files say, whoever wrote them. It needs neither weights nor torch."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ import os
 from pathlib import Path
 
 from tt_policy_nodes.errors import CheckpointError, ConfigError, choices
-from tt_policy_nodes.groot.checkpoint.config import checkpoint_folders, read_config
+from tt_policy_nodes.files import read_json
+from tt_policy_nodes.groot.checkpoint.config import checkpoint_folders, is_lerobots, read_config
+from tt_policy_nodes.groot.checkpoint.lerobot import LeRobotFiles
 from tt_policy_nodes.groot.checkpoint.metadata import MetadataFile
 from tt_policy_nodes.groot.checkpoint.processor import ProcessorFiles
 from tt_policy_nodes.policy.embodiment import DataConfig, Embodiment
@@ -20,12 +22,17 @@ class Description:
         self._folders = folders = checkpoint_folders(source, weights=False)
         self.folder, self.tokenizer_folder = folders.own, folders.holding("tokenizer.json", "vocab.json")
         self.paths = [path for path in (folders.own, folders.base) if path]
+        # Before the sizes, since only LeRobot's steps tell a release that they do not fit.
+        of_lerobot = is_lerobots(read_json(folders.holding("config.json") / "config.json"))
+        lerobot = LeRobotFiles(folders.own) if of_lerobot else None
         self.config = config = read_config(folders.own, folders.base)
-        self.robots = (
-            ProcessorFiles(self._described_in("processor_config.json", "processor"), config.version)
-            if config.release.has_processor
-            else MetadataFile(self._described_in("experiment_cfg/metadata.json"), config.head.action_horizon)
-        )
+        self.robots: LeRobotFiles | ProcessorFiles | MetadataFile
+        if lerobot:
+            self.robots = lerobot
+        elif config.release.has_processor:
+            self.robots = ProcessorFiles(self._described_in("processor_config.json", "processor"), config.version)
+        else:
+            self.robots = MetadataFile(self._described_in("experiment_cfg/metadata.json"), config.head.action_horizon)
 
     def embodiment(self, tag: str | None, data_config: DataConfig = None) -> Embodiment:
         embodiment = self.robots.embodiment(self.find_tag(tag), data_config)

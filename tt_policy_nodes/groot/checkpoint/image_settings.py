@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, TypeAlias
+from typing import Annotated, ClassVar, TypeAlias
 
 from pydantic import BaseModel, Field
 
@@ -14,6 +14,8 @@ Edge: TypeAlias = Annotated[int, Field(ge=16, le=2048)]
 class ImageSettings(BaseModel):
     """Fields carry the names of `processor_config.json`."""
 
+    IS_LEROBOTS: ClassVar[bool] = False  # without albumentations, LeRobot does other things under the same names
+
     use_albumentations: bool = False
     letter_box_transform: bool = False
     shortest_image_edge: Edge | None = 256
@@ -23,7 +25,7 @@ class ImageSettings(BaseModel):
 
     def check(self, origin: object) -> None:
         target, crop = self.image_target_size, self.image_crop_size
-        needs_crop = not self.use_albumentations or self.crop_fraction is None
+        needs_crop = not (self.use_albumentations or self.IS_LEROBOTS) or self.crop_fraction is None
         if (needs_crop and not (target and crop)) or (self.shortest_image_edge is None and not target):
             raise CheckpointError(
                 f"{origin}: with these image settings image_target_size and image_crop_size must be set."

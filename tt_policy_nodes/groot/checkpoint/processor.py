@@ -24,11 +24,18 @@ _POSES: dict[tuple[str, int], PoseFormat] = {("XYZ_ROT6D", 9): "xyz_rot6d", ("XY
 _ANY_CASE = BeforeValidator(lambda name: name.upper().replace("+", "_") if isinstance(name, str) else name)
 
 
-class _ActionConfig(BaseModel):
+class ActionConfig(BaseModel):
     rep: Annotated[Literal["ABSOLUTE", "RELATIVE", "DELTA"], _ANY_CASE] = "ABSOLUTE"
     type: Annotated[Literal["EEF", "NON_EEF"], _ANY_CASE] = "NON_EEF"
     format: Annotated[str, _ANY_CASE] = "DEFAULT"
     state_key: str | None = None
+
+    def key(self, name: str, absolute: Statistics, relative: bool, scale: Scale) -> ActionKey:
+        width = absolute.width
+        pose_format = _POSES.get((self.format, width)) if self.type == "EEF" else None
+        low, high = absolute.pair("min", "max", width)
+        rotation, reference = pose_format and POSE_ROTATIONS[pose_format], self.state_key or name
+        return ActionKey(width, low, high, relative, pose_format, scale=scale, rotation=rotation, reference=reference)
 
 
 class _Modality(BaseModel):
@@ -36,7 +43,7 @@ class _Modality(BaseModel):
     modality_keys: Annotated[tuple[str, ...], Field(min_length=1)]
     sin_cos_embedding_keys: tuple[str, ...] | None = None
     mean_std_embedding_keys: tuple[str, ...] | None = None
-    action_configs: tuple[_ActionConfig, ...] | None = None
+    action_configs: tuple[ActionConfig, ...] | None = None
     exclude_state: bool = False
 
 
@@ -72,6 +79,8 @@ class _Slots(BaseModel):
 
 
 class ProcessorFiles:
+    frame_copies, empty_instruction = 1, ""
+
     def __init__(self, folder: Path, version: Version) -> None:
         if not (folder / "processor_config.json").exists() and (folder / "processor").is_dir():
             folder = folder / "processor"
@@ -99,7 +108,7 @@ class ProcessorFiles:
         statistics = self._statistics / tag
         state = {name: self._state_key(name, modalities.state, statistics) for name in modalities.state.modality_keys}
         names = modalities.action.modality_keys
-        configs = modalities.action.action_configs or [_ActionConfig()] * len(names)
+        configs = modalities.action.action_configs or [ActionConfig()] * len(names)
         if len(configs) != len(names):
             raise CheckpointError(f"{origin}: there are {len(configs)} action_configs for {len(names)} action keys.")
         actions, frames = {}, modalities.action.delta_indices
@@ -144,7 +153,7 @@ class ProcessorFiles:
             scale = Range(low, high, np.isclose(high, low), clips=self._settings.clip_outliers)
         return StateKey(own.width, *own.pair("min", "max", own.width), scale=scale)
 
-    def _action_key(self, name: str, config: _ActionConfig, modality: _Modality, statistics: Statistics) -> ActionKey:
+    def _action_key(self, name: str, config: ActionConfig, modality: _Modality, statistics: Statistics) -> ActionKey:
         absolute, rows = statistics / "action" / name, len(modality.delta_indices)
         relative, width = config.rep == "RELATIVE" and self._settings.use_relative_action, absolute.width
         own, scale = statistics / "relative_action" / name if relative else absolute, Scale()
@@ -154,10 +163,7 @@ class ProcessorFiles:
             # Upstream swaps in the relative statistics whole, after it has applied use_percentiles.
             low, high = own.pair(*_bounds(self._settings.use_percentiles and not relative), width, rows)
             scale = Range(low, high, np.isclose(high, low), clips=True)
-        pose_format = _POSES.get((config.format, width)) if config.type == "EEF" else None
-        low, high = absolute.pair("min", "max", width)
-        rotation, reference = pose_format and POSE_ROTATIONS[pose_format], config.state_key or name
-        return ActionKey(width, low, high, relative, pose_format, scale=scale, rotation=rotation, reference=reference)
+        return config.key(name, absolute, relative, scale)
 
 
 def _bounds(percentiles: bool) -> tuple[str, str]:

@@ -29,17 +29,30 @@ class ImagePipeline:
             frame = _square(frame)
         if not self._release.has_processor:
             return _n15(frame)
-        frame = self._as_albumentations(frame) if self._settings.use_albumentations else self._as_torchvision(frame)
+        if self._settings.use_albumentations:
+            frame = self._as_albumentations(frame)
+        else:
+            frame = self._as_lerobot(frame) if self._settings.IS_LEROBOTS else self._as_torchvision(frame)
         return _to_qwen_patches(frame) if self._release.qwen3_vl else _to_eagle_patches(frame)
 
-    def _as_albumentations(self, frame: np.ndarray) -> np.ndarray:
+    def _edge_and_fraction(self) -> tuple[int, float]:
         settings = self._settings
         target, crop = settings.image_target_size or (0, 0), settings.image_crop_size or (0, 0)
-        edge, fraction = settings.shortest_image_edge or target[0], settings.crop_fraction or crop[0] / target[0]
+        return settings.shortest_image_edge or target[0], settings.crop_fraction or crop[0] / target[0]
+
+    def _as_albumentations(self, frame: np.ndarray) -> np.ndarray:
+        edge, fraction = self._edge_and_fraction()
         frame = _shortest_edge(frame, edge)
         height, width = (int(fraction * side) for side in frame.shape[:2])
         top, left = (frame.shape[0] - height) // 2, (frame.shape[1] - width) // 2
         return _shortest_edge(frame[top : top + height, left : left + width], edge)
+
+    def _as_lerobot(self, frame: np.ndarray) -> np.ndarray:
+        (edge, fraction), target = self._edge_and_fraction(), self._settings.image_target_size
+        assert target
+        side = round(edge * fraction)
+        crop = slice((edge - side) // 2, (edge - side) // 2 + side)
+        return resize_antialiased(resize_antialiased(frame, (edge, edge), "bicubic")[crop, crop], target, "bicubic")
 
     def _as_torchvision(self, frame: np.ndarray) -> np.ndarray:
         target, crop = self._settings.image_target_size, self._settings.image_crop_size
