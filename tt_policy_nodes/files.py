@@ -20,7 +20,7 @@ from tt_policy_nodes.errors import CheckpointError, ConfigError, PolicyNodesErro
 
 M = TypeVar("M", bound=BaseModel)
 
-_HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
+HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
 _LFS_POINTER = b"version https://git-lfs"
 _DEEPEST_YAML = 32  # levels; the scanner takes seconds to reach Python's own limit
 
@@ -34,7 +34,7 @@ def model_folder(source: str | os.PathLike[str], patterns: Sequence[str], revisi
         return path
     if path.exists():
         raise CheckpointError(f"{path} is a file. Give the folder that holds it.")
-    name = _HUB_NAME.fullmatch(source) if isinstance(source, str) else None
+    name = HUB_NAME.fullmatch(source) if isinstance(source, str) else None
     if name is None:
         raise CheckpointError(f"The folder {path} does not exist.")
 
