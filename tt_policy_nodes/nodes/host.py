@@ -104,6 +104,10 @@ class Host(ABC):
         self._listen(topic, subscription)
         return subscription
 
+    def unsubscribe(self, subscription: Subscription) -> None:
+        """End a subscription whose reliability is not `auto`."""
+        self.subscriptions = [each for each in self.subscriptions if each is not subscription]
+
     @abstractmethod
     def set_bool_service(self, name: str, callback: Callable[[bool], tuple[bool, str]]) -> None:
         """Serve std_srvs/SetBool. `callback` gives success and a message; a PolicyNodesError is a refusal."""

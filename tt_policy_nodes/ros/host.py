@@ -48,6 +48,7 @@ class LiveHost(Host):
         self._finished: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._wake = self.node.create_guard_condition(self._run_finished)
         self._matchers: list[Callable[[], None]] = []
+        self._listeners: dict[int, Any] = {}  # rclpy's subscriptions, by the id of ours
         self._polls = 0
         self.node.create_timer(_GRAPH_PERIOD, self._poll_graph, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
@@ -83,6 +84,10 @@ class LiveHost(Host):
     def withdraw(self, publisher: Publisher) -> None:
         for live in [each for each in self.node.publishers if each.topic_name == publisher.topic]:
             self.node.destroy_publisher(live)
+
+    def unsubscribe(self, subscription: Subscription) -> None:
+        super().unsubscribe(subscription)
+        self.node.destroy_subscription(self._listeners.pop(id(subscription)))
 
     def linger(self, is_done: Callable[[], bool], timeout: float) -> None:
         deadline = time.monotonic() + timeout
@@ -134,7 +139,7 @@ class LiveHost(Host):
             matching = MatchingSubscription(subscription.qos, create, self.node.destroy_subscription, receive)
             self._matchers.append(lambda: matching.match(self.publishers_of(topic)))
         else:
-            create(subscription.qos, receive)
+            self._listeners[id(subscription)] = create(subscription.qos, receive)
 
     def _poll_graph(self) -> None:
         for match_publishers in self._matchers:
