@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from xml.etree.ElementTree import Element
 
+from tt_policy_nodes.control.cuts import cut_policy
 from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.groups import action_groups
 from tt_policy_nodes.control.robot import Robot
@@ -52,7 +53,7 @@ class PolicyNode:
         self._host, self._device = host, device
         self._settings = settings = PolicySettings(parameters)
         self.robot = robot = load_robot(settings.robot)
-        self.policy = policy or _load_policy(robot, parameters, device)
+        self.policy = cut_policy(robot, policy or _load_policy(robot, parameters, device))
         embodiment = self.policy.embodiment
         if embodiment.rows < 2 and settings.join != "stop_and_go":
             raise ConfigError("Chunks of one row cannot be joined. Set join:=stop_and_go.")
