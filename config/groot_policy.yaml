@@ -37,6 +37,14 @@
     command_delay: 0.05
     # Streamed commands, and checks of input ages, a second. Allowed: 10 to 1000.
     command_rate: 100.0
+    # The folder of a LeRobot dataset, new or not, that gets each run as an episode.
+    record: ""
+    # v3.0 is LeRobot's, and NVIDIA's training reads v2.1. auto keeps the dataset's, and begins a new one as v3.0.
+    # Allowed: auto, v3.0, v2.1.
+    record_format: "auto"
+    # av1 makes smaller videos, and takes more CPU. auto keeps the dataset's, and begins a new one as h264. Allowed:
+    # auto, h264, av1.
+    record_codec: "auto"
     # Where the network runs. auto takes a Tenstorrent card (ttnn), then an NVIDIA GPU (cuda), then the CPU (torch).
     # mock is ttnn with no card and no values. Allowed: auto, ttnn, torch, cuda, mock.
     backend: "auto"

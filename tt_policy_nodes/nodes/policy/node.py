@@ -28,12 +28,15 @@ from tt_policy_nodes.nodes.policy.description import RobotDescription
 from tt_policy_nodes.nodes.policy.inference import Request
 from tt_policy_nodes.nodes.policy.inputs import RobotInputs
 from tt_policy_nodes.nodes.policy.motion import Motion
+from tt_policy_nodes.nodes.policy.motion_log import MotionLog
 from tt_policy_nodes.nodes.policy.parameters import PARAMETERS, PolicySettings
+from tt_policy_nodes.nodes.policy.recording import Recorder
 from tt_policy_nodes.nodes.policy.report import Status, StatusReporter
 from tt_policy_nodes.nodes.policy.rows import RowMaker, describe_rows
 from tt_policy_nodes.nodes.policy.schedule import ReplanSchedule
 from tt_policy_nodes.nodes.policy.sources import BrokenFrameError
 from tt_policy_nodes.nodes.policy.states import TRANSITIONS, Event, PolicyState
+from tt_policy_nodes.nodes.policy.takeover import Takeover
 from tt_policy_nodes.nodes.policy.views import EncodedViews, Views
 from tt_policy_nodes.policy.chunking import Overlap
 from tt_policy_nodes.policy.interface import Policy
@@ -68,6 +71,8 @@ class PolicyNode:
         self._report = StatusReporter(host, self._inputs, self._views, self._figures)
         self._chunks = host.publisher("~/action_chunk", ACTION_CHUNK, Qos(depth=10))
         self._lease = Lease(device, "the policy is enabled")
+        self._commands = commands = MotionLog(robot, self._groups, self._inputs, self._motion)
+        self._takeover = Takeover(host, self._motion, commands, lambda: self.enabled, self._on_takeover)
 
         self._state = PolicyState.AUTOSTART if settings.autostart else PolicyState.DISABLED
         self._cause = ""  # of the last transition, for the status
@@ -94,14 +99,21 @@ class PolicyNode:
             host.log.info(line)
         if unrouted := [group.name for group in self._groups if not group.action.route]:
             host.log.info(f"No controller is named for {', '.join(unrouted)}: only ~/action_chunk carries them.")
+        # Last, since it locks the dataset and starts a process, which only `close` ends.
+        self._recorder = Recorder(host, robot, embodiment, self._inputs, commands, self._continuous_joints)
 
     @property
     def enabled(self) -> bool:
         return self._state.is_enabled
 
+    @property
+    def _may_command(self) -> bool:
+        return self.enabled and not self._takeover.is_on
+
     def close(self) -> None:
         self._is_closed = True
         with ExitStack() as steps:  # in reverse, and each even if the fault that ends the node strikes in another
+            steps.callback(self._recorder.close)
             steps.callback(lambda: self._motion.flush(self._host.now()))
             steps.callback(self._host.linger, self._has_stopped, _LINGER)
             steps.callback(self._report.publish_state, "disabled")
@@ -124,6 +136,8 @@ class PolicyNode:
         missing = self._advance()
         self._play_waiting(self._last_time)
         self._motion.tick(self._last_time)
+        self._takeover.tick(self._last_time)
+        self._recorder.tick(self._last_time, self._instruction if self.enabled else "")
         if not self._is_closed:
             self._report.update(self._status(missing), self._instruction)
 
@@ -136,6 +150,13 @@ class PolicyNode:
             self._handle(Event.DISABLE, self._last_time)
             return True, "Disabled."
         return (True, "Already enabled.") if self.enabled else self._enable(self._last_time)
+
+    def _on_takeover(self) -> None:
+        """It has begun or ended. Either way, the next motion needs an observation from after now."""
+        self._cancel_request()
+        self._schedule.forget_time()
+        self._observed = self._host.now()
+        self._report.update(self._status(self._advance(infer=False)), self._instruction)
 
     def _on_instruction(self, message: Message) -> None:
         try:
@@ -191,6 +212,7 @@ class PolicyNode:
             self._motion.release(now)
             self._cancel_request()
             self._lease.release()
+            self._recorder.end_episode(now)
             self._observed = now
         self._state, self._cause = state, cause
 
@@ -204,6 +226,7 @@ class PolicyNode:
         except PolicyNodesError as error:
             return False, f"Not enabled. {error}"
         warnings = [finding.text for finding in findings if finding.level == "warning"]
+        warnings += ["A person has taken over, so nothing moves until they hand back."] * self._takeover.is_on
         for warning in warnings:
             self._host.log.warning(warning)
         self._handle(Event.ENABLE, now)
@@ -230,7 +253,7 @@ class PolicyNode:
         self._waiting = None
         if self._request:
             self._request.may_command = False
-        if not self.enabled:
+        if not self._may_command:
             return
         if was_moving or self._motion.is_moving:
             self._holds += 1
@@ -264,7 +287,7 @@ class PolicyNode:
         return missing
 
     def _cannot_command(self) -> str | None:
-        if not self.enabled:
+        if not self._may_command:
             return None
         return self._description.problem or self._motion.supervisor.fault or self._inputs.blindness("hold")
 
@@ -316,7 +339,7 @@ class PolicyNode:
             self._instruction,
             overlap,
             self._views.subscribed(),
-            may_command and self.enabled and not self._cannot_command(),
+            may_command and self._may_command and not self._cannot_command(),
         )
         self._request, self._observed = request, observation.time
         self._schedule.asked(now)
@@ -373,12 +396,15 @@ class PolicyNode:
             self._handle(Event.CANNOT_START, now, str(error))
         if is_done:
             self._waiting = None
+            self._commands.note_chunk(chunk, now)
 
     # Diagnostics
 
     def _status(self, missing: str | None = None) -> Status:
         if self._state is PolicyState.STOPPED:
             return Status(Level.ERROR, "stopped", f"Stopped until enabled again. {self._cause}")
+        if self.enabled and self._takeover.is_on:
+            return Status(Level.OK, "takeover", "A person has taken over. ~/takeover with false hands the robot back.")
         if self._state in (PolicyState.HOLDING, PolicyState.TOO_SLOW):
             return Status(Level.ERROR, "holding", f"Holding. {self._cause}")
         if missing := missing or (None if self._motion.is_moving else self._frame_error):
@@ -408,6 +434,7 @@ class PolicyNode:
             "join": self._settings.join,
             "chunks": self._sequence,
             "holds": self._holds,
+            "takeover": self._takeover.is_on,
             **self._inference_time.summary("inference_ms"),
             **self._latency.summary("latency_ms"),
             **self._motion.figures(),

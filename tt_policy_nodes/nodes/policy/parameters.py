@@ -31,5 +31,17 @@ class PolicySettings(Settings):
     command_delay = setting(0.05, "The most seconds that a trajectory takes to reach its controller.", 0.001, 1.0)
     command_rate = setting(100.0, "Streamed commands, and checks of input ages, a second.", 10.0, 1000.0)
 
+    record = setting("", "The folder of a LeRobot dataset, new or not, that gets each run as an episode.")
+    record_format = setting(
+        "auto",
+        "v3.0 is LeRobot's, and NVIDIA's training reads v2.1. auto keeps the dataset's, and begins a new one as v3.0.",
+        choices=("auto", "v3.0", "v2.1"),
+    )
+    record_codec = setting(
+        "auto",
+        "av1 makes smaller videos, and takes more CPU. auto keeps the dataset's, and begins a new one as h264.",
+        choices=("auto", "h264", "av1"),
+    )
+
 
 PARAMETERS = PolicySettings.PARAMETERS

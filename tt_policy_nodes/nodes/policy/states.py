@@ -2,6 +2,7 @@
 
 A motion is commanded only in RUNNING; in other states the robot is at most coming to rest. Only ENABLE leads into an
 enabled state. Every way out of them holds a robot that moves, drops the pending chunk and ends the device's lease.
+A takeover (`takeover.py`) is apart from these states: while it lasts, none of them commands or holds.
 """
 
 from enum import Enum, auto
