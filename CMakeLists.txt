@@ -1,14 +1,15 @@
-# colcon's build, which also compiles the messages. setup.py lays out the same files for pip.
+# colcon's build, which also compiles the messages and the action. setup.py lays out the same files for pip.
 cmake_minimum_required(VERSION 3.20)
 project(tt_policy_nodes)
 
 find_package(ament_cmake REQUIRED)
+find_package(action_msgs REQUIRED)
 find_package(builtin_interfaces REQUIRED)
 find_package(rosidl_default_generators REQUIRED)
 find_package(std_msgs REQUIRED)
 
-rosidl_generate_interfaces(${PROJECT_NAME} msg/ActionChunk.msg msg/ActionGroup.msg
-  DEPENDENCIES builtin_interfaces std_msgs)
+rosidl_generate_interfaces(${PROJECT_NAME} msg/ActionChunk.msg msg/ActionGroup.msg action/RunTask.action
+  DEPENDENCIES action_msgs builtin_interfaces std_msgs)
 
 # The ROS wheels' Python targets list include folders that they do not ship, which CMake takes for an error.
 get_directory_property(python_targets IMPORTED_TARGETS)

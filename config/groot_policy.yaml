@@ -24,6 +24,14 @@
     ease_in_speed: 1.0
     # Seconds after which a chunk is too old to start from. Allowed: 0.01 to 3600.
     inference_timeout: 20.0
+    # Seconds after which any run ends, be it a task or enabled. 0 sets no limit. Allowed: at least 0.
+    max_run_time: 0.0
+    # Seconds of holding after which a task ends with a fault. Allowed: at least 0.
+    max_hold_time: 3.0
+    # Seconds after which a task ends if its client gives no sign of life. Allowed: 0.5 to 3600.
+    client_timeout: 2.0
+    # How far a robot at rest may move, in rad or rad/s. Lengths get a quarter of it in m. Allowed: 0.0001 to 10.
+    rest_tolerance: 0.05
     # How a chunk follows the last. rtc: the model continues it (real-time chunking). blend: the difference is faded
     # out. stop_and_go: the robot waits for each chunk. Allowed: rtc, blend, stop_and_go.
     join: "rtc"
@@ -64,3 +72,6 @@
     seed: -1
     # Load the model, build and cache its kernels, then exit.
     build_only: false
+    # The state of ROS's lifecycle to which the node goes by itself. unconfigured loads no model, and inactive loads it
+    # but computes nothing. Allowed: active, inactive, unconfigured.
+    initial_state: "active"

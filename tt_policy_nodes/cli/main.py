@@ -22,6 +22,7 @@ COMMANDS = {
     "init": "list what a checkpoint needs, and write a robot file for it",
     "doctor": "check the installation, the card, and a robot or a bag against a checkpoint",
     "run": "run the policy node, the planner node or both",
+    "task": "give the policy node a task, and wait for its end",
     "device": "start the device server, or show its status",
     "replay": "run the nodes on a bag, and compare the result",
     "score": "judge the planner's plans against the drive that a bag recorded",

@@ -154,6 +154,23 @@ class Action(Units):
         return next(((key, getattr(self, key)) for key in self._given(*ROUTES)), None)
 
 
+class StartPose(_Section):
+    """Where a task begins, in ROS units. `joints` and `actions` overrule the dataset, and the rest stays put."""
+
+    joints: dict[Name, Number] = Field({})
+    actions: dict[Name, Numbers] = Field({})
+    dataset: Name | None = None  # a folder or a hub name
+    episode: Annotated[int, BeforeValidator(not_a_flag), Field(ge=0)] | None = None  # if absent, a typical one
+
+    @model_validator(mode="after")
+    def _check_source(self) -> StartPose:
+        if not (self.joints or self.actions or self.dataset):
+            raise ValueError("needs 'joints', 'actions' or 'dataset'")
+        if self.episode is not None and not self.dataset:
+            raise ValueError("gives 'episode', which needs 'dataset'")
+        return self
+
+
 class Robot(_Section):
     version: Count = VERSION
     embodiment: Name
@@ -165,6 +182,7 @@ class Robot(_Section):
     max_age: Annotated[Positive, Field(le=30)] = 0.5  # seconds, for inputs without their own
     urdf_topic: Topic | None = None  # if given, nothing moves before it is heard; else robot_description, if heard
     joint_limits: Name | None = None  # the path of MoveIt's joint_limits.yaml
+    start_poses: Annotated[dict[Name, StartPose], Field(max_length=256)] = Field({})
 
     # These go to GrootPolicy.load as they are.
     data_config: Any = None

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from tt_policy_nodes.control.robot import VERSION, Robot
 from tt_policy_nodes.errors import ConfigError
-from tt_policy_nodes.files import parse_yaml, read_at_most
+from tt_policy_nodes.files import HUB_NAME, parse_yaml, read_at_most
 from tt_policy_nodes.schema import explain
 
 MAX_KIBIBYTES = 256
@@ -23,9 +23,15 @@ def load_robot(file: str | os.PathLike[str]) -> Robot:
         raise ConfigError("No robot file is named. Set 'robot' to its path; `tt-policy init` writes one to fill in.")
     path = Path(file).expanduser()
     robot = parse_robot(parse_yaml(read_at_most(path, "robot file", MAX_KIBIBYTES), path), str(path))
-    if robot.joint_limits:  # it counts from the robot file's folder
-        return robot.model_copy(update={"joint_limits": str(path.parent / Path(robot.joint_limits).expanduser())})
-    return robot
+    # Paths count from the robot file's folder.
+    if robot.joint_limits:
+        robot = robot.model_copy(update={"joint_limits": str(path.parent / Path(robot.joint_limits).expanduser())})
+    poses = dict(robot.start_poses)
+    for name, pose in poses.items():
+        folder = path.parent / Path(pose.dataset or "").expanduser()
+        if pose.dataset and (os.path.lexists(folder) or not HUB_NAME.fullmatch(pose.dataset)):
+            poses[name] = pose.model_copy(update={"dataset": str(folder)})
+    return robot.model_copy(update={"start_poses": poses}) if poses else robot
 
 
 def parse_robot(content: Any, origin: str = "The robot file") -> Robot:

@@ -18,6 +18,7 @@ from tt_policy_nodes.messages.codec import SECOND, Encoded, Message
 from tt_policy_nodes.messages.endpoints import Endpoint, Publisher, Qos, Subscription
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE, Level, Log, diagnostic
 from tt_policy_nodes.nodes.parameters import Parameter, Parameters
+from tt_policy_nodes.nodes.tasks import Reason, Task, TaskGoal, TaskServer
 
 T = TypeVar("T")
 
@@ -56,9 +57,13 @@ class Host(ABC):
         self.log = Log(self._write_log, self.now)
         self.failure: BaseException | None = None
         self.autostart_refusal = ""  # why the robot must not move unasked, whatever the parameters say
+        self.is_active = True  # in ROS's lifecycle. An inactive node keeps its inputs, and computes nothing
+        self.task: Task | None = None  # the newest that was not refused
         self.subscriptions: list[Subscription] = []
+        self._tasks: TaskServer | None = None
         self._parameter_hooks: list[Callable[[Parameters, set[str]], None]] = []
         self._jump_hooks: list[Callable[[], None]] = []
+        self._deactivation_hooks: list[Callable[[], None]] = []
         self._last_time = 0
         self._diagnostics = self.publisher(DIAGNOSTICS_TOPIC, DIAGNOSTICS_TYPE, Qos(depth=10))
         if parameters.ignored:
@@ -135,6 +140,14 @@ class Host(ABC):
         """`hook` runs when the clock has gone backwards, before any other callback sees the new time."""
         self._jump_hooks.append(hook)
 
+    def on_deactivate(self, hook: Callable[[], None]) -> None:
+        """`hook` runs when `is_active` has turned false."""
+        self._deactivation_hooks.append(hook)
+
+    def serve_tasks(self, server: TaskServer, client_timeout: float) -> None:
+        """Live, a task ends when its client has given no sign of life for `client_timeout` wall seconds."""
+        self._tasks = server
+
     def diagnose(self, task: str, level: Level, text: str, values: Mapping[str, object] | None = None) -> None:
         """Publish the status `<node name>: <task>`."""
         self._diagnostics.publish(diagnostic(self.now(), self.name, task, level, text, values or {}))
@@ -152,6 +165,36 @@ class Host(ABC):
             self.tell_failure()
 
     # The rest is for subclasses and the code that runs them, not for nodes.
+
+    def start_task(self, goal: TaskGoal) -> Task:
+        """The task changes as it runs. One that is refused has ended already."""
+        task = Task(goal)
+
+        def start() -> tuple[bool, str]:
+            if self._tasks is None:
+                return False, "The node is not configured."
+            self._tasks.start(task)
+            self.task = task
+            return True, ""
+
+        has_started, refusal = self.answer(start)
+        if not has_started:
+            self.log.warning(f"A task was refused. {refusal}")
+            task.finish(Reason.REFUSED, refusal)
+        return task
+
+    def end_task(self, task: Task, reason: Reason, message: str) -> bool:
+        """False if it has ended already."""
+        if task.reason or self._tasks is None:
+            return False
+        self.dispatch(self._tasks.end, reason, message)
+        return True
+
+    def set_active(self, is_active: bool) -> None:
+        was_active, self.is_active = self.is_active, is_active
+        if was_active and not is_active:
+            for hook in self._deactivation_hooks:
+                self.dispatch(hook)
 
     def tell_failure(self) -> None:
         self.diagnose("failure", Level.ERROR, str(self.failure) or type(self.failure).__name__)

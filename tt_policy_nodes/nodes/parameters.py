@@ -96,6 +96,12 @@ class CommonSettings(Settings):
     device_socket = setting("", "The path of the device server's socket. Empty chooses it automatically.")
     seed = setting(-1, "Fixes the sampling noise, so that a run can be repeated. -1 draws a new seed.", low=-1)
     build_only = setting(False, "Load the model, build and cache its kernels, then exit.")
+    initial_state = setting(
+        "active",
+        "The state of ROS's lifecycle to which the node goes by itself. unconfigured loads no model, and inactive "
+        "loads it but computes nothing.",
+        choices=("active", "inactive", "unconfigured"),
+    )
 
 
 COMMON = CommonSettings.PARAMETERS

@@ -53,11 +53,13 @@ class InProcess:
 class OnServer(InProcess):
     """One node, as a client of a device server."""
 
+    _nodes: list[Plain] | None = None  # kept for a node that is configured again: the other does not wait for that
+
     @contextmanager
     def device(self, hosts: Sequence[LiveHost]) -> Iterator[Device]:
         (host,) = hosts
         name, domain = host.node.get_fully_qualified_name(), host.node.context.get_domain_id()
-        nodes = self.gather({"name": name, "given": given_settings(host, "device_socket")})
+        nodes = self._nodes = self._nodes or self.gather({"name": name, "given": given_settings(host, "device_socket")})
         require_distinct([node["name"] for node in nodes], "groot_policy")
         settings = {
             "backend": "auto",

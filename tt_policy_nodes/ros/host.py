@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +14,7 @@ import rclpy.action
 from rclpy.clock import Clock, ClockType
 from rclpy.context import Context
 from rclpy.duration import Duration
+from rclpy.lifecycle import LifecycleNode
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from std_srvs.srv import SetBool
@@ -22,16 +24,20 @@ from tt_policy_nodes.messages.endpoints import Endpoint, Publisher, Qos, Subscri
 from tt_policy_nodes.nodes.host import ActionClient, Host
 from tt_policy_nodes.nodes.names import checked_name
 from tt_policy_nodes.nodes.parameters import Parameter, Parameters
+from tt_policy_nodes.nodes.tasks import TaskServer
 from tt_policy_nodes.ros.log import write_log
 from tt_policy_nodes.ros.matching import MatchingSubscription
 from tt_policy_nodes.ros.parameters import given_values, serve
 from tt_policy_nodes.ros.spinner import Spinner
+from tt_policy_nodes.ros.task_action import RUN_TASK, TaskAction
+from tt_policy_nodes.ros.task_services import TaskServices
 from tt_policy_nodes.ros.wire_types import compiled_type, wire_type
 
 T = TypeVar("T")
 
 _GRAPH_PERIOD = 0.25  # seconds between polls of who publishes
 _ACK_TIMEOUT = 1.0  # seconds that subscribers get to acknowledge the last messages
+_TASK_PERIOD = 0.1  # seconds between two feedbacks, and between looks at a task's client
 _LINGER_PERIOD = 0.01  # seconds
 _CLOCK_WARNING = 20  # polls without a /clock message, before we say so
 
@@ -40,9 +46,16 @@ class LiveHost(Host):
     """Callbacks run in `spin_once`, which only one thread may call."""
 
     def __init__(
-        self, context: Context, name: str, declared: Iterable[Parameter] = (), foreign: Collection[str] = ()
+        self,
+        context: Context,
+        name: str,
+        declared: Iterable[Parameter] = (),
+        foreign: Collection[str] = (),
+        is_managed: bool = False,
     ) -> None:
-        self.node = Node(name, context=context, automatically_declare_parameters_from_overrides=True)
+        """A managed node has the services of ROS's lifecycle."""
+        node_class: Any = LifecycleNode if is_managed else Node
+        self.node = node_class(name, context=context, automatically_declare_parameters_from_overrides=True)
         self._spinner = Spinner(self.node)
         self._worker = ThreadPoolExecutor(1, thread_name_prefix=f"{name}_inference")
         self._finished: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -51,11 +64,14 @@ class LiveHost(Host):
         self._listeners: dict[int, Any] = {}  # rclpy's subscriptions, by the id of ours
         self._polls = 0
         self.node.create_timer(_GRAPH_PERIOD, self._poll_graph, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        self._serves_tasks = False
+        self._generation = 0  # counts the nodes that were cleaned up
 
         given = given_values(self.node)
         Parameter("use_sim_time", False, "").checked(given["use_sim_time"])
         super().__init__(self.node.get_name(), Parameters(declared, given, foreign), given["use_sim_time"])
         serve(self.node, self.parameters, self.set_parameters)
+        self._lasting = self._entities()  # those that outlive a node's logic
 
     def spin_once(self, timeout: float | None = None) -> None:
         """Run the callbacks that are ready. Without a timeout this still returns a few times a second."""
@@ -64,10 +80,40 @@ class LiveHost(Host):
     def close(self) -> None:
         """Drop waiting inferences, and give the last messages, such as a hold, time to arrive."""
         self._worker.shutdown(wait=False, cancel_futures=True)
-        deadline = time.monotonic() + _ACK_TIMEOUT
-        for publisher in self.node.publishers:
-            publisher.wait_for_all_acked(Duration(seconds=max(0.0, deadline - time.monotonic())))
+        self._wait_for_subscribers()
         self._spinner.close()
+
+    def forget_node(self) -> None:
+        """Take away the topics, services, timers and hooks of a node that is closed. Its inferences are dropped."""
+        self._wait_for_subscribers()
+        for entity, destroy in self._entities().items():
+            if entity not in self._lasting:
+                destroy(entity)
+        for each in (self.subscriptions, self._parameter_hooks, self._jump_hooks, self._deactivation_hooks):
+            each.clear()
+        self._matchers, self._listeners, self._tasks = [], {}, None
+        self._generation += 1
+
+    def send_last_result(self) -> None:
+        """After the node has closed: let the client of the last task hear why it ended. Nothing else is served."""
+        if self.task is not None:
+            self.forget_node()
+            self.linger(lambda: False, 3 * _TASK_PERIOD)
+
+    def serve_tasks(self, server: TaskServer, client_timeout: float) -> None:
+        super().serve_tasks(server, client_timeout)
+        if self._serves_tasks:
+            return
+        self._serves_tasks, before, patience = True, self._entities(), math.ceil(client_timeout / _TASK_PERIOD)
+        fronts: list[TaskServices | TaskAction] = [TaskServices(self, self.node, patience)]
+        if action := compiled_type(RUN_TASK):
+            fronts.append(TaskAction(self, self.node, action, patience, self._spinner.wake))
+        else:
+            self.log.info("Only colcon's build has the action ~/run_task. Use ~/start_task, or `tt-policy task`.")
+        for front in fronts:
+            self.node.create_timer(_TASK_PERIOD, front.poll, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        # They stay after a cleanup, so that the last result can still be fetched.
+        self._lasting |= {entity: it for entity, it in self._entities().items() if entity not in before}
 
     def now(self) -> int:
         return self.node.get_clock().now().nanoseconds
@@ -118,11 +164,35 @@ class LiveHost(Host):
         return _LiveActionClient(self.node, action, checked_name(name))
 
     def infer(self, work: Callable[[], T], done: Callable[[Future[T]], None]) -> None:
+        generation = self._generation
+
+        def finish(future: Future[T]) -> None:
+            if generation == self._generation:
+                self.finish(future, done)
+
         def hand_back(future: Future[T]) -> None:
-            self._finished.put(partial(self.finish, future, done))
+            self._finished.put(partial(finish, future))
             self._wake.trigger()
 
         self._worker.submit(work).add_done_callback(hand_back)
+
+    def _entities(self) -> dict[Any, Callable[[Any], object]]:
+        """Each with the function that destroys it."""
+        node = self.node
+        clients = [each for each in node.waitables if isinstance(each, rclpy.action.ActionClient)]
+        return {
+            **dict.fromkeys(node.publishers, node.destroy_publisher),
+            **dict.fromkeys(node.subscriptions, node.destroy_subscription),
+            **dict.fromkeys(node.services, node.destroy_service),
+            **dict.fromkeys(node.timers, node.destroy_timer),
+            **dict.fromkeys(clients, rclpy.action.ActionClient.destroy),
+        }
+
+    def _wait_for_subscribers(self) -> None:
+        deadline = time.monotonic() + _ACK_TIMEOUT
+        for publisher in self.node.publishers:
+            if not publisher.topic_name.endswith("/_action/feedback"):  # where a dead client would use up the time
+                publisher.wait_for_all_acked(Duration(seconds=max(0.0, deadline - time.monotonic())))
 
     def _run_finished(self) -> None:
         while not self._finished.empty():

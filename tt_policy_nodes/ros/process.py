@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 import threading
 import time
@@ -11,13 +10,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 from tt_policy_nodes.device.signals import stopped_by_signals
-from tt_policy_nodes.device.watchdog import WATCHDOG_MARGIN, Watchdog
 from tt_policy_nodes.errors import DeviceError, PolicyNodesError
 from tt_policy_nodes.nodes.assembly import parameter_names
 from tt_policy_nodes.nodes.host import Node
 from tt_policy_nodes.ros.context import ros_context
 from tt_policy_nodes.ros.deployment import InProcess, require_distinct
 from tt_policy_nodes.ros.host import LiveHost
+from tt_policy_nodes.ros.lifecycle import ManagedNode
+from tt_policy_nodes.ros.loading import Loader
 from tt_policy_nodes.ros.log import log_through_ros
 from tt_policy_nodes.ros.run_mark import RunMark
 
@@ -34,7 +34,7 @@ def run_nodes(classes: Sequence[type[Node]], ros_arguments: Sequence[str], deplo
             log_through_ros()
             context = cleanup.enter_context(ros_context(ros_arguments))
             for node in classes:
-                hosts.append(LiveHost(context, node.NAME, node.PARAMETERS, names))
+                hosts.append(LiveHost(context, node.NAME, node.PARAMETERS, names, is_managed=True))
                 cleanup.callback(hosts[-1].close)
             _serve(classes, hosts, deployment, marks, cleanup, stop)
         except PolicyNodesError as error:
@@ -65,16 +65,17 @@ def _serve(
         if host.parameters.get("autostart"):
             own_marks.append(RunMark(host.node.context.get_domain_id(), name))
             host.autostart_refusal = own_marks[-1].autostart_refusal() or deployment.autostart_refusal
-    watchdog = cleanup.enter_context(closing(Watchdog()))
-    device = cleanup.enter_context(deployment.device(hosts))
-    # The garbage collector would stop every thread for many ticks to scan the imports' objects, so it is told to skip
-    # all that exists now. The models come after that, so that a replaced one is still freed.
-    gc.freeze()
-    cleanup.callback(gc.unfreeze)  # or ttnn reports every tensor as leaked at exit
-    nodes = [node(host, host.parameters, device) for node, host in zip(classes, hosts, strict=True)]
+    loader = cleanup.enter_context(closing(Loader(hosts, deployment, stop)))
+    device = loader.open()
+    nodes = [ManagedNode(node, host, loader) for node, host in zip(classes, hosts, strict=True)]
+    build_only = any(host.parameters["build_only"] for host in hosts)
+    for node in nodes:
+        if build_only or node.host.parameters["initial_state"] != "unconfigured":
+            node.load()
     # No node runs, and so takes a lease, before all have loaded.
-    loaded = deployment.gather({"build_only": any(host.parameters["build_only"] for host in hosts)})
-    device.start()
+    loaded = deployment.gather({"build_only": build_only})
+    if loader.users:
+        device.start()
     if any(process["build_only"] for process in loaded):
         hosts[0].log.info("Built. Exiting, as build_only is set.")
         return
@@ -83,26 +84,28 @@ def _serve(
         mark.write()
     deployment.gather({"is_ready": True})
     deployment.is_running = True
-    if device.device_timeout:
-        watchdog.start(device.device_timeout + WATCHDOG_MARGIN)
+    loader.watch()
     # A thread for each node, so that a planning tick never delays a robot's commands.
-    for node, host in zip(nodes, hosts, strict=True):
-        host.log.info(f"Ready on {device.description}")
-        thread = threading.Thread(target=_live, args=(node, host, hosts, stop), name=host.name)
+    for node in nodes:
+        thread = threading.Thread(target=_live, args=(node, hosts, stop), name=node.host.name)
         thread.start()
         cleanup.callback(thread.join)
     while not stop.is_set():
         deployment.sleep(0.1)  # not stop.wait(): a signal handler must not find the event's lock taken
+        loader.run_jobs()
 
 
-def _live(node: Node, host: LiveHost, hosts: Sequence[LiveHost], stop: threading.Event) -> None:
+def _live(node: ManagedNode, hosts: Sequence[LiveHost], stop: threading.Event) -> None:
+    host = node.host
     try:
         try:
             try:
+                node.begin()
                 while not stop.is_set() and host.failure is None:
                     host.spin_once()
             finally:
                 node.close()
+            host.send_last_result()
         except Exception as error:
             host.fail(error)
         if stop.is_set() or isinstance(host.failure, DeviceError) or all(each.failure for each in hosts):

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from rclpy.exceptions import InvalidHandle
@@ -23,7 +22,7 @@ _EVENT_PERIOD = 0.25  # seconds. A QoS event is only logged, and stays until it 
 
 
 class Spinner:
-    """Only one thread may use it, and callbacks must be plain functions."""
+    """Only one thread may use it. Only the executor's callbacks may be coroutines."""
 
     def __init__(self, node: Node) -> None:
         self._node = node
@@ -32,13 +31,20 @@ class Spinner:
         self._wait_set: Any = None
         self._sizes: tuple[int, ...] = ()
         self._events_due = 0.0
+        self._is_woken = self._is_in_executor = False
 
     def spin_once(self, timeout: float | None) -> None:
-        """Run each callback that is ready once, so that a flooded topic starves no other."""
+        """Run each callback that is ready once, so that a flooded topic starves no other.
+
+        A service's callback may call this too. The executor then gets no turn.
+        """
         node = self._node
         timers, subscriptions, guards = list(node.timers), list(node.subscriptions), list(node.guards)
         services, clients = list(node.services), list(node.clients)
         actions = [waitable for waitable in node.waitables if not hasattr(waitable, "event_type")]
+        if self._is_in_executor:
+            services, clients, actions = [], [], []
+        is_woken = self._is_woken and not self._is_in_executor
         counts = NumberOfEntities(len(subscriptions), len(guards), len(timers), len(clients), len(services))
         wait_set = self._emptied(sum((action.get_num_entities() for action in actions), counts))
         for add, entities in (
@@ -52,7 +58,7 @@ class Spinner:
                 add(entity.handle)
         for action in actions:
             action.add_to_wait_set(wait_set)
-        wait_set.wait(timeout_sec_to_nsec(timeout))
+        wait_set.wait(timeout_sec_to_nsec(0 if is_woken else timeout))
 
         def ready(kind: str, entities: Sequence[Any]) -> list[Any]:
             found = wait_set.get_ready_entities(kind)
@@ -72,9 +78,13 @@ class Spinner:
             if timer.handle.is_timer_ready():  # the clock may have gone back since
                 timer.handle.call_timer()
                 timer.callback()
-        if is_rare or time.monotonic() >= self._events_due:
+        if not self._is_in_executor and (is_rare or self._is_woken or time.monotonic() >= self._events_due):
             self._events_due = time.monotonic() + _EVENT_PERIOD
             self._serve_the_rest()
+
+    def wake(self) -> None:
+        """Give the executor a turn soon, for a coroutine that can go on."""
+        self._is_woken = True
 
     def close(self) -> None:
         self._wait_set, self._sizes = None, ()
@@ -91,11 +101,16 @@ class Spinner:
         return self._wait_set
 
     def _serve_the_rest(self) -> None:
-        with suppress(TimeoutException):  # which ends one pass through all that is ready
+        self._is_woken, self._is_in_executor = False, True
+        try:
             while True:
                 handler, _, _ = self._executor.wait_for_ready_callbacks(timeout_sec=0)
                 handler()
                 handler.result()  # raises what the callback raised
+        except TimeoutException:
+            pass  # it ends one pass through all that is ready
+        finally:
+            self._is_in_executor = False
 
 
 def _take(subscription: Any) -> tuple[Any, ...] | None:

@@ -59,9 +59,11 @@ class _Supervised(OnServer):
 
     def _returns(self, host: LiveHost) -> bool:
         """A signal for this node alone is followed by a restart. One for all reaches the supervisor too."""
+        if not self.is_running:
+            return False
         with suppress(PolicyNodesError):
             self.sleep(0 if self._is_stopping or host.failure else 0.3)
-        return self.is_running and not self._is_stopping and not isinstance(host.failure, DeviceError)
+        return not self._is_stopping and not isinstance(host.failure, DeviceError)
 
 
 class _Child:

@@ -39,6 +39,22 @@ def test_a_good_tick_reports_what_the_model_saw(tmp_path):
     assert counts == ["3", "3", "0", "3", "1"]
 
 
+def test_an_inactive_node_drops_its_plan_its_lease_and_its_history(tmp_path):
+    drive = Drive(tmp_path)
+    drive.tick(3)
+    drive.world.latency = 0.15
+    drive.tick()
+    drive.world.host.set_active(False)
+    assert not drive.device.frozen
+    drive.tick(3)
+    assert (plans(drive), drive.status.text, drive.device.frozen) == (3, "Node is inactive", set())
+
+    drive.world.latency = 0
+    drive.world.host.set_active(True)
+    drive.tick(odometry=aw.odometry(drive.next_time, at(15, 0)))
+    assert plans(drive) == 4 and not any(ego_x(drive))
+
+
 def test_while_waiting_the_missing_topics_are_named(tmp_path):
     drive = Drive(tmp_path, {"map_path": None})
     drive.tick(acceleration=None, tracked_objects=None)

@@ -116,6 +116,7 @@ class PlannerNode:
         self._markers = Markers(host)
         host.on_parameters(self._on_parameters)
         host.on_clock_jump(self._on_clock_jump)
+        host.on_deactivate(self._on_deactivate)
         host.timer(self._period, self._tick)
 
     def close(self) -> None:
@@ -143,6 +144,8 @@ class PlannerNode:
                 self._lease.release()
 
     def _read_inputs(self) -> tuple[Road, Ego, Route, Tracked | None]:
+        if not self._host.is_active:
+            raise _NoPlan(status.INACTIVE, "Activate it through ~/change_state.")
         if self._maps.road is None:
             raise _NoPlan(status.NO_MAP, self._maps.problem or f"Waiting for {self._maps.topic}.")
         if missing := self._inputs.missing():
@@ -306,6 +309,11 @@ class PlannerNode:
         self._cancel_job()
         self._clear_histories()
         self._inputs.forget_lights()
+
+    def _on_deactivate(self) -> None:
+        self._cancel_job()
+        self._clear_histories()
+        self._lease.release()
 
     def _on_parameters(self, parameters: Parameters, changed: set[str]) -> None:
         """All that can fail comes first, so that a refused change leaves everything as it was."""

@@ -16,6 +16,7 @@ NO_ROUTE = "Route is not on the map"
 DOUBTFUL_INPUT = "Planning on doubtful input"
 SLOW = "Inference is late"
 NO_SERVER = "Device server lost"
+INACTIVE = "Node is inactive"
 NO_VALUES = "No plan from the mock card"
 
 _COUNTED = {

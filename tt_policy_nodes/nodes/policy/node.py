@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from concurrent.futures import Future
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from xml.etree.ElementTree import Element
 
 from tt_policy_nodes.control.cuts import cut_policy
-from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.groups import action_groups
 from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.control.robot_file import load_robot
@@ -18,11 +16,11 @@ from tt_policy_nodes.device import Device
 from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError, ServerLostError
 from tt_policy_nodes.messages.codec import SECOND, Message
 from tt_policy_nodes.messages.endpoints import Qos
-from tt_policy_nodes.nodes.diagnostics import Level, Recent
+from tt_policy_nodes.nodes.diagnostics import Recent
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.lease import Lease
 from tt_policy_nodes.nodes.parameters import Parameters
-from tt_policy_nodes.nodes.policy.checks import check_actions, check_inputs, check_limits, check_state
+from tt_policy_nodes.nodes.policy.approach import StartPoses
 from tt_policy_nodes.nodes.policy.chunks import ACTION_CHUNK, ActionChunk, chunk_message
 from tt_policy_nodes.nodes.policy.description import RobotDescription
 from tt_policy_nodes.nodes.policy.inference import Request
@@ -30,14 +28,18 @@ from tt_policy_nodes.nodes.policy.inputs import RobotInputs
 from tt_policy_nodes.nodes.policy.motion import Motion
 from tt_policy_nodes.nodes.policy.motion_log import MotionLog
 from tt_policy_nodes.nodes.policy.parameters import PARAMETERS, PolicySettings
+from tt_policy_nodes.nodes.policy.preflight import Preflight
 from tt_policy_nodes.nodes.policy.recording import Recorder
 from tt_policy_nodes.nodes.policy.report import Status, StatusReporter
 from tt_policy_nodes.nodes.policy.rows import RowMaker, describe_rows
 from tt_policy_nodes.nodes.policy.schedule import ReplanSchedule
 from tt_policy_nodes.nodes.policy.sources import BrokenFrameError
 from tt_policy_nodes.nodes.policy.states import TRANSITIONS, Event, PolicyState
+from tt_policy_nodes.nodes.policy.status import StatusWording
 from tt_policy_nodes.nodes.policy.takeover import Takeover
+from tt_policy_nodes.nodes.policy.tasks import Tasks
 from tt_policy_nodes.nodes.policy.views import EncodedViews, Views
+from tt_policy_nodes.nodes.tasks import Reason
 from tt_policy_nodes.policy.chunking import Overlap
 from tt_policy_nodes.policy.interface import Policy
 from tt_policy_nodes.policy.registry import load_policy, read_embodiment
@@ -73,6 +75,12 @@ class PolicyNode:
         self._lease = Lease(device, "the policy is enabled")
         self._commands = commands = MotionLog(robot, self._groups, self._inputs, self._motion)
         self._takeover = Takeover(host, self._motion, commands, lambda: self.enabled, self._on_takeover)
+        poses = StartPoses(host, robot, embodiment, self._motion, self._inputs, device.has_values)
+        self._tasks = Tasks(host, poses, self._motion, self._inputs, self._begin_run, self._supervise, self._handle)
+        self._wording = StatusWording(host, device, self._inputs, self._motion, self._tasks, settings.dry_run)
+        self._preflight = Preflight(
+            settings, robot, embodiment, self._groups, self._description, self._inputs, self._motion.outputs
+        )
 
         self._state = PolicyState.AUTOSTART if settings.autostart else PolicyState.DISABLED
         self._cause = ""  # of the last transition, for the status
@@ -81,6 +89,7 @@ class PolicyNode:
         self._is_closed = False
         self._observed: int | None = None  # the next observation must be later than this
         self._last_time = 0
+        self._must_hold = False  # as of `_last_time`
         self._instruction = ""
         self._instruction_error: str | None = None  # why the last one on the topic was refused
         self._frame_error: str | None = None  # why the last observation could not be used
@@ -94,6 +103,7 @@ class PolicyNode:
         host.set_bool_service("~/enable", self._on_enable)
         host.on_parameters(lambda new, names: self._set_instruction(PolicySettings(new).instruction))
         host.on_clock_jump(self._on_clock_jump)
+        host.on_deactivate(self._on_deactivate)
         host.timer(1 / settings.command_rate, self._tick)
         for line in describe_rows(robot, embodiment, self._groups):
             host.log.info(line)
@@ -117,7 +127,7 @@ class PolicyNode:
             steps.callback(lambda: self._motion.flush(self._host.now()))
             steps.callback(self._host.linger, self._has_stopped, _LINGER)
             steps.callback(self._report.publish_state, "disabled")
-            steps.callback(lambda: self._handle(Event.DISABLE, self._host.now()))
+            steps.callback(self._tasks.close)
             self._supervise()
 
     def _has_stopped(self) -> bool:
@@ -133,11 +143,14 @@ class PolicyNode:
 
     def _tick(self) -> None:
         self._supervise()
+        self._tasks.tick(self._host.now(), self._state, self._cause)
         missing = self._advance()
+        if not self._must_hold and self._tasks.go_to_start(self._last_time):
+            self._observe_anew(self._last_time)
         self._play_waiting(self._last_time)
         self._motion.tick(self._last_time)
         self._takeover.tick(self._last_time)
-        self._recorder.tick(self._last_time, self._instruction if self.enabled else "")
+        self._recorder.tick(self._last_time, self._instruction if self.enabled and not self._tasks.approach else "")
         if not self._is_closed:
             self._report.update(self._status(missing), self._instruction)
 
@@ -153,10 +166,25 @@ class PolicyNode:
 
     def _on_takeover(self) -> None:
         """It has begun or ended. Either way, the next motion needs an observation from after now."""
-        self._cancel_request()
-        self._schedule.forget_time()
-        self._observed = self._host.now()
+        self._observe_anew(self._host.now())
         self._report.update(self._status(self._advance(infer=False)), self._instruction)
+
+    def _begin_run(self, instruction: str) -> None:
+        """Enable, or stop the motion that runs, so that all that follows comes of `instruction`. A refusal raises."""
+        self._supervise()
+        self._advance(infer=False)
+        self.policy.check_instruction(instruction)
+        now = self._last_time
+        if not self.enabled and not (reply := self._enable(now))[0]:
+            raise InputError(reply[1])
+        self._motion.hold(now)
+        self._recorder.end_episode(now)
+        self._observe_anew(now)
+        self._set_instruction(instruction)
+
+    def _on_deactivate(self) -> None:
+        self._tasks.end(Reason.DISABLED, "The node was deactivated.")
+        self._cancel_request()
 
     def _on_instruction(self, message: Message) -> None:
         try:
@@ -176,7 +204,8 @@ class PolicyNode:
         now = self._host.now()
         if self._motion.limits_differ(self._description.limits) or self._waiting:
             self._hold("The URDF's limits have changed.", now)
-        errors = [finding.text for finding in self._check_ranges(now, with_state=False) if finding.level == "error"]
+        findings = self._preflight.range_findings(now, with_state=False)
+        errors = [finding.text for finding in findings if finding.level == "error"]
         if errors and self.enabled:
             self._handle(Event.FAULT, now, " ".join(errors))
         self._views.describe(urdf)
@@ -214,11 +243,14 @@ class PolicyNode:
             self._lease.release()
             self._recorder.end_episode(now)
             self._observed = now
-        self._state, self._cause = state, cause
+        before, self._state, self._cause = self._state, state, cause
+        self._tasks.on_event(event, before, state, cause)
 
     def _enable(self, now: int) -> tuple[bool, str]:
+        if self._is_closed or not self._host.is_active:
+            return False, "Not enabled. The node is not active."
         self._motion.look_at_graph(now)
-        findings = self._check(now)
+        findings = self._preflight.findings(now)
         if errors := [finding.text for finding in findings if finding.level == "error"]:
             return False, f"Not enabled. {' '.join(errors)}"
         try:
@@ -234,21 +266,6 @@ class PolicyNode:
         self._schedule.forget_time()
         return True, " ".join(["Enabled.", *warnings])
 
-    def _check(self, now: int) -> list[Finding]:
-        return [
-            *check_inputs(self.robot, self._inputs, now),
-            *self._check_ranges(now, with_state=True),
-            *check_limits(self._groups, self._description, self._inputs, now),
-            *(Finding("warning", warning) for output in self._motion.outputs for warning in output.warnings()),
-        ]
-
-    def _check_ranges(self, now: int, with_state: bool) -> list[Finding]:
-        embodiment = self.policy.embodiment
-        ranges = list(check_state(self.robot, embodiment, self._inputs, now)) if with_state else []
-        actions = list(check_actions(self._groups, embodiment, self._description, self._inputs, now))
-        ranges += _as_warnings(actions) if self._settings.dry_run else actions
-        return ranges if self._settings.check_state_range else _as_warnings(ranges)
-
     def _hold(self, cause: str, now: int, event: Event = Event.HOLD, was_moving: bool = False) -> None:
         self._waiting = None
         if self._request:
@@ -262,6 +279,12 @@ class PolicyNode:
         self._motion.hold(now)
         self._handle(event if self._settings.auto_resume else Event.FAULT, now, cause)
         self._report.update(self._status(), self._instruction)
+
+    def _observe_anew(self, now: int) -> None:
+        """Nothing that was seen until now leads to a chunk."""
+        self._cancel_request()
+        self._schedule.forget_time()
+        self._observed = now
 
     def _cancel_request(self) -> None:
         self._waiting = None
@@ -277,8 +300,10 @@ class PolicyNode:
         missing = " ".join(self._inputs.problems(now)) or (None if self._instruction else _NO_INSTRUCTION)
         if cause := missing or self._overdue(now) or self._instruction_error or self._cannot_command():
             self._hold(cause, now)
-        elif self._motion.has_run_out(now):
+        elif self._motion.has_run_out(now) and not self._tasks.approach:
             self._on_chunk_end(now)
+        self._must_hold = bool(cause) or self._takeover.is_on
+        infer = infer and self._host.is_active and not self._tasks.approach
         waits_for_rest = self._motion.is_moving and self._settings.join == "stop_and_go"
         if self._motion.is_stopping and self.enabled and not cause:
             self._observed, waits_for_rest = now, True
@@ -289,7 +314,8 @@ class PolicyNode:
     def _cannot_command(self) -> str | None:
         if not self._may_command:
             return None
-        return self._description.problem or self._motion.supervisor.fault or self._inputs.blindness("hold")
+        fault = self._description.problem or self._motion.supervisor.fault
+        return fault or self._inputs.blindness("hold") or self._tasks.doubt
 
     def _overdue(self, now: int) -> str | None:
         limit = self._settings.inference_timeout
@@ -401,32 +427,9 @@ class PolicyNode:
     # Diagnostics
 
     def _status(self, missing: str | None = None) -> Status:
-        if self._state is PolicyState.STOPPED:
-            return Status(Level.ERROR, "stopped", f"Stopped until enabled again. {self._cause}")
-        if self.enabled and self._takeover.is_on:
-            return Status(Level.OK, "takeover", "A person has taken over. ~/takeover with false hands the robot back.")
-        if self._state in (PolicyState.HOLDING, PolicyState.TOO_SLOW):
-            return Status(Level.ERROR, "holding", f"Holding. {self._cause}")
-        if missing := missing or (None if self._motion.is_moving else self._frame_error):
-            return Status(Level.WARN, "waiting", f"Waiting. {missing}")
-        if problem := self._cause or self._overdue(self._last_time) or self._instruction_error:
-            return Status(Level.ERROR, "disabled", problem)
-        if not self._device.has_values:
-            return Status(Level.WARN, "mock", "The mock card gives no values, so no chunk or command is published.")
-        if self._state is PolicyState.AUTOSTART:
-            return Status(Level.OK, "waiting", "Collecting the earlier frames that the checkpoint needs.")
-        if self._state is PolicyState.DISABLED:
-            return self._healthy("disabled", "Disabled: chunks only. Call ~/enable to move the robot.")
-        if self._settings.dry_run:
-            return self._healthy("dry_run", "Dry run: no command is sent.")
-        pace = self._motion.timeline.pace
-        return self._healthy(
-            "running", "Running." if pace == 1 else f"Running. Speed scaling is at {100 * pace:.0f} %."
-        )
-
-    def _healthy(self, state: str, text: str) -> Status:
-        warnings = [self._motion.supervisor.warning, self._inputs.blindness("warn"), self._inputs.blindness("hold")]
-        return Status(Level.WARN if any(warnings) else Level.OK, state, " ".join([text, *filter(None, warnings)]))
+        missing = missing or (None if self._motion.is_moving else self._frame_error)
+        problem = self._overdue(self._last_time) or self._instruction_error
+        return self._wording.status(self._state, self._cause, missing, problem)
 
     def _figures(self) -> dict[str, object]:
         return {
@@ -439,10 +442,6 @@ class PolicyNode:
             **self._latency.summary("latency_ms"),
             **self._motion.figures(),
         }
-
-
-def _as_warnings(findings: list[Finding]) -> list[Finding]:
-    return [replace(finding, level="warning") for finding in findings if finding.level != "ok"]
 
 
 def _on_our_clock(observed: int, asked: int) -> int:

@@ -19,6 +19,13 @@ class PolicySettings(Settings):
     ease_in_speed = setting(1.0, "Top speed from rest, in rad/s. Poses travel at a quarter of it in m/s.", 0.01, 10.0)
     inference_timeout = setting(20.0, "Seconds after which a chunk is too old to start from.", 0.01, 3600.0)
 
+    max_run_time = setting(0.0, "Seconds after which any run ends, be it a task or enabled. 0 sets no limit.", 0.0)
+    max_hold_time = setting(3.0, "Seconds of holding after which a task ends with a fault.", 0.0)
+    client_timeout = setting(2.0, "Seconds after which a task ends if its client gives no sign of life.", 0.5, 3600.0)
+    rest_tolerance = setting(
+        0.05, "How far a robot at rest may move, in rad or rad/s. Lengths get a quarter of it in m.", 1e-4, 10.0
+    )
+
     join = setting(
         "rtc",
         "How a chunk follows the last. rtc: the model continues it (real-time chunking). "

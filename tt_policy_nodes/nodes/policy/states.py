@@ -22,8 +22,8 @@ class PolicyState(Enum):
 
 
 class Event(Enum):
-    ENABLE = auto()  # ~/enable with true, or autostart, once the checks pass and the device is leased
-    DISABLE = auto()  # ~/enable with false, or the node closes
+    ENABLE = auto()  # ~/enable with true, a task or autostart, once the checks pass and the device is leased
+    DISABLE = auto()  # ~/enable with false, the end of a task or of max_run_time, or the node is deactivated or closes
     FAULT = auto()  # an unusable action, a device error, a lost server; without auto_resume, HOLD and LATE too
     HOLD = auto()  # the supervisor finds a fault; an input, the instruction, the URDF or the clock fails; a time-out
     LATE = auto()  # the chunk ran out while the next was being computed
