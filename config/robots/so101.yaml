@@ -1,4 +1,7 @@
 # An SO-101 arm with two cameras, fine-tuned on LeRobot data. Its controllers: ../controllers/so101.yaml.
+# It fits data in degrees, which LeRobot records by default from 0.4.4 on, and before that with use_degrees.
+# It does not fit -100..100, the default from June 2025 up to 0.4.3, nor older data, whose degrees have another zero.
+# `tt-policy init` writes this file for your own dataset and calibration: see docs/setup.md.
 version: 1
 embodiment: new_embodiment
 fps: 30
@@ -12,9 +15,7 @@ state:
   single_arm:
     topic: /joint_states
     joints: [shoulder_pan, shoulder_lift, elbow_flex, wrist_flex, wrist_roll]
-    # For data in -100..100, replace this with lists from each joint's calibrated ends a and b, in radians:
-    # scale = 200 / (b - a), offset = -100 - scale * a.
-    unit: degrees
+    unit: degrees  # for a driver whose 0 rad is the middle of each joint's travel
   gripper:
     topic: /joint_states
     joints: [gripper]

@@ -25,7 +25,7 @@ cameras:
   front: {topic: /front, size: [8, 6]}
   wrist: {topic: /wrist, size: [8, 6]}
 state:
-  single_arm: {topic: /joint_states, joints: [pan, lift, elbow, flex, roll], unit: degrees}
+  single_arm: {topic: /joint_states, joints: [pan, lift, elbow, flex, roll], scale: 57.3}
   gripper: {topic: /joint_states, joints: [gripper], scale: 57.3}
 """
 SENSORS = {"/front": picture, "/wrist": picture, "/joint_states": lambda time: joint_state(time, POSE)}
@@ -188,10 +188,17 @@ def test_a_bag_is_checked_on_its_stamps_if_they_are_another_clocks(on_bag):
 
 
 def test_radians_for_degrees_are_recognised(on_bag):
-    status, text = on_bag(robot=ROBOT.replace(", unit: degrees", ""))
+    status, text = on_bag(robot=ROBOT.replace("roll], scale: 57.3", "roll]"))
 
     assert status == 1
     assert "this looks like radians, the checkpoint expects degrees" in text
+
+
+def test_degrees_for_data_in_lerobots_range_are_an_error(on_bag):
+    status, text = on_bag(robot=ROBOT.replace("roll], scale: 57.3", "roll], unit: degrees"))
+
+    assert status == 1
+    assert "the unit is degrees, but the training data is clipped at 100" in text
 
 
 def test_a_velocity_output_is_told_to_need_a_time_out(on_bag):

@@ -24,7 +24,9 @@ def filled_in(path, embodiment):
         camera.update(topic=f"/{name}", size=camera["size"] or [640, 480])
     for name, state in content["state"].items():
         joints = [f"{name}_{index}" for index in range(embodiment.state[name].width)]
-        state.update({"topic": f"/{name}"} if "pose" in state else {"joints": joints, "unit": "radians"})
+        assert state.get("pose") is None  # DROID's rotation has a form of its own, which the checkpoint does not tell
+        pose = {"topic": f"/{name}", "pose": "xyz_rot6d_droid"}
+        state.update(pose if "pose" in state else {"joints": joints, "unit": "radians"})
     return parse_robot(content)
 
 
@@ -40,7 +42,9 @@ def filled_in(path, embodiment):
 def test_the_file_is_refused_until_it_is_filled_in_and_then_fits(tmp_path, capsys, version, tag, data_config):
     folder = ORACLE / f"groot/{version}/full"
     options = {"--embodiment": tag, "--data-config": data_config, "--tokenizer": shared("oracle/groot/tokenizer")}
-    assert main(["init", str(folder), *(f"{name}={value}" for name, value in options.items() if value)]) == 0
+    assert (
+        main(["init", str(folder), "--no-robot", *(f"{name}={value}" for name, value in options.items() if value)]) == 0
+    )
     listing = capsys.readouterr().out
     assert "cameras: front, wrist" in listing and "state single_arm: 5 value(s), in training -" in listing
     with pytest.raises(ConfigError, match="empty"):
@@ -56,7 +60,7 @@ def test_the_file_is_refused_until_it_is_filled_in_and_then_fits(tmp_path, capsy
 
 def test_an_existing_file_is_kept(tmp_path, capsys):
     write_groot(tmp_path / "groot")
-    assert main(["init", "groot"]) == 0
+    assert main(["init", "groot", "--no-robot"]) == 0
     (tmp_path / "robot.yaml").write_text("mine")
     assert main(["init", "groot"]) == 2
     assert "robot.yaml exists" in capsys.readouterr().err and (tmp_path / "robot.yaml").read_text() == "mine"

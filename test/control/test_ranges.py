@@ -4,6 +4,7 @@ import pytest
 from support.policy import key
 from tt_policy_nodes.control.ranges import check_range
 from tt_policy_nodes.control.robot import State
+from tt_policy_nodes.policy.embodiment import StateKey
 
 
 @pytest.mark.parametrize(
@@ -29,3 +30,9 @@ def test_state_is_judged_against_the_training_range(units, trained, position, le
 
     assert finding.level == level
     assert words in finding.text
+
+
+def test_a_key_without_a_recorded_range_is_not_judged():
+    trained = StateKey(1, np.zeros(1), np.ones(1), has_range=False)
+
+    assert check_range("rest", State(topic="/joint_states", joints=["rail"]), trained, np.array([[9.0]])).level == "ok"

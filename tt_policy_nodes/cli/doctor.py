@@ -10,10 +10,12 @@ from pathlib import Path
 
 from tt_policy_nodes.backends.choice import BACKENDS, has_card
 from tt_policy_nodes.cli.installation import check_card, check_python, check_ros
+from tt_policy_nodes.cli.options import path
 from tt_policy_nodes.control.findings import Finding
 
 _LIVE_SECONDS = 5.0
 _REPORT = Path("tt-policy-card.json")
+_PICTURE = Path("tt-policy-cameras.png")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--robot", metavar="FILE", help="a robot file, in place of the parameter")
     add("--backend", choices=BACKENDS, help="in place of the parameter")
     add("--bag", metavar="BAG", help="check a recording, not the live robot")
-    add("--seconds", type=_seconds, help=f"how long to watch (default: {_LIVE_SECONDS:g} live, and the whole of a bag)")
+    add("--dataset", metavar="DATASET", help="the LeRobot dataset of training, to hold the robot file against")
+    add("--calibration", type=path, action="append", default=[], metavar="FILE", help="LeRobot's; one for each arm")
+    add("--picture", type=path, default=_PICTURE, metavar="FILE.png", help="of the cameras (default: %(default)s)")
+    add(
+        "--seconds",
+        type=positive_seconds,
+        help=f"how long to watch (default: {_LIVE_SECONDS:g} live, and the whole of a bag)",
+    )
     add("--device-id", type=int, default=0, help="the card or GPU, where no robot is checked")
     add("--report", type=Path, metavar="FILE", help=f"for the results of running on the card (default: {_REPORT})")
     add("--no-run", action="store_true", help="do not run the kernels and the demo's models on the card")
@@ -36,7 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    wants_robot = bool(args.params_file or args.checkpoint or args.robot or args.bag)
+    wants_robot = bool(
+        args.params_file or args.checkpoint or args.robot or args.bag or args.dataset or args.calibration
+    )
     findings = _show("Installation", [*check_python(), *check_ros(is_needed=wants_robot and not args.bag)])
     if not (wants_robot or args.ros_args):
         backend = args.backend or "auto"
@@ -76,7 +87,7 @@ def _count(findings: Iterable[Finding], level: str) -> int:
     return sum(finding.level == level for finding in findings)
 
 
-def _seconds(text: str) -> float:
+def positive_seconds(text: str) -> float:
     with suppress(ValueError):
         if 0 < (seconds := float(text)) < math.inf:
             return seconds

@@ -1,53 +1,79 @@
-"""`tt-policy init`: what a checkpoint needs of a robot, and a robot file to fill in."""
+"""`tt-policy init`: what a checkpoint needs of a robot, and a robot file for it."""
 
 from __future__ import annotations
 
 import argparse
-import json
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
-from tt_policy_nodes.errors import CheckpointError, ConfigError, in_known_case
+from tt_policy_nodes.bags.reader import Bag
+from tt_policy_nodes.cli.doctor import positive_seconds
+from tt_policy_nodes.cli.options import path
+from tt_policy_nodes.commissioning.calibration import read_calibration
+from tt_policy_nodes.commissioning.draft import Draft
+from tt_policy_nodes.commissioning.empty_keys import empty_keys
+from tt_policy_nodes.commissioning.evidence import Evidence
+from tt_policy_nodes.commissioning.joint_mode import JOINT_MODES
+from tt_policy_nodes.commissioning.survey import Survey, survey_bag, survey_live
+from tt_policy_nodes.commissioning.template import described, draft_lines, open_data_config
+from tt_policy_nodes.commissioning.units import ZEROS
+from tt_policy_nodes.commissioning.urdf import read_urdf
+from tt_policy_nodes.datasets.reader import Dataset
+from tt_policy_nodes.errors import CheckpointError, ConfigError, gist, in_known_case
 from tt_policy_nodes.files import write_text
 from tt_policy_nodes.policy import Checkpoint, open_checkpoint
-from tt_policy_nodes.policy.embodiment import ActionKey, Embodiment, StateKey
+from tt_policy_nodes.policy.embodiment import Embodiment
 
 _FINE_TUNED = "new_embodiment"  # the tag that NVIDIA's fine-tuning gives a user's own robot
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("checkpoint", help="a GR00T checkpoint's folder or hub name")
-    parser.add_argument("--embodiment", help=f"the one to write the file for (default: the only one, or {_FINE_TUNED})")
-    parser.add_argument("--data-config", help="for N1.5, the name of the data config that it was trained with")
-    parser.add_argument("--tokenizer", help="a folder or hub name with Qwen's tokenizer, to store for later starts")
-    parser.add_argument("-o", "--output", type=Path, default=Path("robot.yaml"), help="default: %(default)s")
+    parser.epilog = "Nothing is commanded, and what is not certain is left empty. See docs/setup.md."
+    add = parser.add_argument
+    add("checkpoint", help="a GR00T checkpoint's folder or hub name")
+    add("--embodiment", help=f"the one to write the file for (default: the only one, or {_FINE_TUNED})")
+    add("--data-config", help="for N1.5, the name of the data config that it was trained with")
+    add("--tokenizer", help="a folder or hub name with Qwen's tokenizer, to store for later starts")
+    add("-o", "--output", type=path, default=Path("robot.yaml"), help="default: %(default)s")
+
+    add = parser.add_argument_group("the training data").add_argument
+    add("--dataset", help="the LeRobot dataset's folder or hub name")
+    add("--calibration", type=path, action="append", default=[], metavar="FILE", help="LeRobot's; one for each arm")
+    add("--joint-mode", type=str.lower, choices=JOINT_MODES, help="range is -100..100 (default: what the data shows)")
+
+    robot = parser.add_argument_group("the robot, by default the live one")
+    add = robot.add_mutually_exclusive_group().add_argument
+    add("--bag", help="look at a recording")
+    add("--no-robot", action="store_true", help="look at no robot")
+    add("--seconds", type=positive_seconds, default=3.0, help="how long to look (default: %(default)g)")
+    add = robot.add_argument
+    add("--urdf", type=path, metavar="FILE", help="in place of the one on robot_description")
+    add("--namespace", default="/", help="of its joints and controllers, where there are several robots")
+    add("--zero", type=str.lower, choices=ZEROS, help="its 0 rad: the middle of a joint's travel, or tick 2048")
 
 
 def run(args: argparse.Namespace) -> int:
     checkpoint = open_checkpoint(args.checkpoint)
-    tags, output = checkpoint.tags, args.output.expanduser()
     print(f"{checkpoint.title} {checkpoint.version}".strip(), "in", checkpoint.folder)
-    for tag in tags:
+    for tag in checkpoint.tags:
         print("", *_listing(checkpoint, tag), sep="\n")
+    embodiment, data_config = _chosen(checkpoint, args)
+    if args.output.exists():
+        raise ConfigError(f"{args.output} exists and was left as it is. Name another file with -o.")
 
-    if not args.embodiment and len(tags) != 1 and _FINE_TUNED not in tags:
-        raise ConfigError(f"Choose one with --embodiment: {', '.join(tags) or 'the checkpoint has none'}.")
-    tag = in_known_case(args.embodiment or (_FINE_TUNED if _FINE_TUNED in tags else tags[0]), tags)
-    data_config, fitting = args.data_config, checkpoint.data_configs(tag) if tag in tags else None
-    if fitting is not None and not data_config:
-        # Even a single one that fits may not be the one of training, so it is shown but left for the user to confirm.
-        embodiment = checkpoint.outline(tag, fitting[0] if fitting else None)
-        lines = robot_file(embodiment, open_data_config(embodiment, fitting))
-    else:
-        embodiment = checkpoint.embodiment(tag, data_config)
-        lines = robot_file(embodiment, [f"data_config: {data_config}"] if data_config else [])
-
-    if output.exists():
-        raise ConfigError(f"{output} exists and was left as it is. Name another file with -o.")
-    if stored := checkpoint.store_tokenizer(args.tokenizer):
-        print(f"\nStored the tokenizer in {stored}.")
-    write_text(output, "\n".join(lines) + "\n")
-    print(f"Wrote {output} for '{embodiment.tag}'. Fill in its empty keys, and check it with `tt-policy doctor`.")
+    print()
+    draft = Draft(embodiment, _evidence(args))
+    text = "\n".join(draft_lines(draft, data_config)) + "\n"
+    _store_tokenizer(checkpoint, args.tokenizer)
+    write_text(args.output, text)
+    print(text, *(f"Warning: {warning}" for warning in draft.warnings), sep="\n")
+    empty = empty_keys(args.output, checkpoint)
+    left = f"Fill in {', '.join(empty)}." if empty else "Nothing is left to fill in."
+    print(f"Wrote {args.output} for '{embodiment.tag}'. {left}")
+    if empty and checkpoint.training_set and not args.dataset:
+        print(f"The checkpoint was trained on {checkpoint.training_set}, which --dataset would read.")
+    print(f"Check it with: {_doctor_command(args)}")
     return 0
 
 
@@ -69,58 +95,64 @@ def _listing(checkpoint: Checkpoint, tag: str) -> Iterator[str]:
             yield f"  {kind} {name}: {described(key)}"
 
 
-def described(key: StateKey) -> str:
-    ranges = ", ".join(f"{low:.4g}..{high:.4g}" for low, high in zip(key.low, key.high, strict=True))
-    pose = f", a pose as {key.pose_format}" if isinstance(key, ActionKey) and key.pose_format else ""
-    steps = ", steps from row to row" if isinstance(key, ActionKey) and key.steps else ""
-    return f"{key.width} value(s){pose}{steps}, in training {ranges}"
+def _chosen(checkpoint: Checkpoint, args: argparse.Namespace) -> tuple[Embodiment, list[str]]:
+    """With the robot file's lines for its data config."""
+    tags = checkpoint.tags
+    if not args.embodiment and len(tags) != 1 and _FINE_TUNED not in tags:
+        raise ConfigError(f"Choose one with --embodiment: {', '.join(tags) or 'the checkpoint has none'}.")
+    tag = in_known_case(args.embodiment or (_FINE_TUNED if _FINE_TUNED in tags else tags[0]), tags)
+    data_config, fitting = args.data_config, checkpoint.data_configs(tag) if tag in tags else None
+    if fitting is not None and not data_config:
+        # Even a single one that fits may not be the one of training, so it is shown but left for the user to confirm.
+        embodiment = checkpoint.outline(tag, fitting[0] if fitting else None)
+        return embodiment, list(open_data_config(embodiment, fitting))
+    return checkpoint.embodiment(tag, data_config), [f"data_config: {data_config}"] if data_config else []
 
 
-def _name(text: str) -> str:
-    """Quoted where YAML would read it as something else."""
-    plain = text.isidentifier() and text.lower() not in ("yes", "no", "on", "off", "true", "false", "null")
-    return text if plain else json.dumps(text)
+def _evidence(args: argparse.Namespace) -> Evidence:
+    return Evidence(
+        dataset=Dataset(args.dataset) if args.dataset else None,
+        calibration=read_calibration(args.calibration),
+        urdf=read_urdf(args.urdf) if args.urdf else None,
+        survey=None if args.no_robot else _survey(args),
+        namespace=f"/{args.namespace.strip('/')}/".replace("//", "/"),
+        joint_mode=args.joint_mode,
+        zero=args.zero,
+    )
 
 
-def open_data_config(embodiment: Embodiment, fitting: list[str]) -> Iterator[str]:
-    yield "# N1.5 does not record the keys, their order or their normalisation. Give those of training."
-    yield f"data_config:  # a stock name (these fit: {', '.join(fitting) or 'none'}), or your own:"
-    yield f"#  cameras: [{', '.join(map(_name, embodiment.cameras))}]"
-    for kind, keys in (("state", embodiment.state), ("actions", embodiment.actions)):
-        yield f"#  {kind}: {{{', '.join(f'{_name(name)}: min_max' for name in keys)}}}"
+def _survey(args: argparse.Namespace) -> Survey | None:
+    if args.bag:
+        with Bag(args.bag) as bag:
+            survey = survey_bag(bag)
+            for damage in bag.damage:
+                print(f"Warning: {damage}")
+        return survey
+    try:
+        from tt_policy_nodes.ros.peer import joined
+    except ImportError as error:
+        print(f"No live robot is looked at, because rclpy cannot be used ({gist(error)}). --bag needs no ROS.\n")
+        return None
+    print(f"Looking at the live robot for {args.seconds:g} s.\n", flush=True)
+    with joined("init", ["--ros-args", "--log-level", "error"]) as peer:
+        survey = survey_live(peer, args.seconds)
+    if survey.is_empty:
+        print("No robot was found. Start it in this ROS_DOMAIN_ID, or give --bag, to have its topics filled in.\n")
+    return None if survey.is_empty else survey
 
 
-def robot_file(embodiment: Embodiment, data_config: Iterable[str]) -> list[str]:
-    """What cannot be known is left empty, which the robot file's reader refuses: a guess could move a machine."""
-    lines = [
-        "# Fill in every empty key. docs/robot.md of tt_policy_nodes explains these and the optional ones.",
-        "version: 1",
-        f"embodiment: {_name(embodiment.tag)}",
-        "fps:  # of the training data, which the checkpoint does not record",
-        *data_config,
-        "",
-        "cameras:",
-    ]
-    for name in embodiment.cameras:
-        size = f" {list(embodiment.camera_sizes[name])}" if name in embodiment.camera_sizes else ""
-        lines += [f"  {_name(name)}:", "    topic:  # Image or CompressedImage", f"    size:{size}  # [width, height]"]
-    lines += ["", "state:"]
-    poses = {key.reference: key.pose_format for key in embodiment.actions.values() if key.pose_format}
-    for name, key in embodiment.state.items():
-        lines.append(f"  {_name(name)}:  # {described(key)}")
-        if name in poses:
-            lines += ["    topic:  # PoseStamped", f"    pose: {poses[name]}  # DROID's data needs xyz_rot6d_droid"]
-        else:
-            lines += [
-                "    topic: /joint_states",
-                f"    joints:  # {key.width} name(s), in the order of the training data",
-                "    unit:  # of the training data: radians or degrees; or give scale and offset instead",
-            ]
-    lines += ["", "# A key without a topic of its own is only published in ~/action_chunk.", "actions:"]
-    for name, action in embodiment.actions.items():
-        lines.append(f"  {_name(name)}:  # {described(action)}")
-        if action.pose_format:
-            lines.append("    # pose_topic:")
-        else:
-            lines.append("    # trajectory_topic:  # or command_topic, twist_topic, gripper_action")
-    return lines
+def _store_tokenizer(checkpoint: Checkpoint, named: str | None) -> None:
+    """The robot file needs none. A copy only spares the node a download at its first start."""
+    try:
+        if stored := checkpoint.store_tokenizer(named):
+            print(f"Stored the tokenizer in {stored}.\n")
+    except CheckpointError as error:
+        if named:
+            raise
+        print(f"Warning: the node will need a tokenizer, and none was stored. {error}\n")
+
+
+def _doctor_command(args: argparse.Namespace) -> str:
+    options = [("--checkpoint", args.checkpoint), ("--robot", args.output), ("--dataset", args.dataset)]
+    options += [*(("--calibration", file) for file in args.calibration), ("--bag", args.bag)]
+    return shlex.join(["tt-policy", "doctor", *(str(word) for pair in options if pair[1] for word in pair)])

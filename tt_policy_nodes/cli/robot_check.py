@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
 
 from tt_policy_nodes.bags.reader import FOR_EVER, Bag
+from tt_policy_nodes.commissioning.calibration import read_calibration
+from tt_policy_nodes.commissioning.checks import check_file
+from tt_policy_nodes.commissioning.empty_keys import empty_keys
+from tt_policy_nodes.control.cuts import cut_embodiment
 from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.groups import action_groups
 from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.control.robot_file import load_robot
+from tt_policy_nodes.datasets.reader import Dataset
 from tt_policy_nodes.errors import ConfigError, PolicyNodesError
 from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.nodes.assembly import KINDS, node_class, parameter_names
@@ -18,9 +26,11 @@ from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.policy.checks import InputMonitor
 from tt_policy_nodes.nodes.policy.rows import describe_rows
 from tt_policy_nodes.policy.embodiment import Embodiment
-from tt_policy_nodes.policy.registry import read_embodiment
+from tt_policy_nodes.policy.registry import open_checkpoint
 from tt_policy_nodes.replay.arguments import NodeSetup, node_setups
 from tt_policy_nodes.replay.playback import Unheard, clock_at, play
+
+_Seen = tuple[list[Finding], dict[str, np.ndarray]]  # with a frame of each camera
 
 
 def node_settings(args: argparse.Namespace) -> tuple[NodeSetup, Parameters]:
@@ -34,8 +44,12 @@ def check_robot(args: argparse.Namespace, setup: NodeSetup, parameters: Paramete
     if not (parameters["checkpoint"] and parameters["robot"]):
         raise ConfigError("Give --checkpoint and --robot, or a --params-file that sets both for groot_policy.")
     try:
-        robot = load_robot(parameters["robot"])
-        embodiment = read_embodiment(parameters["checkpoint"], robot.embodiment, robot.data_config)
+        checkpoint, path = open_checkpoint(parameters["checkpoint"]), Path(parameters["robot"]).expanduser()
+        if empty := empty_keys(path, checkpoint):
+            yield from (Finding("error", f"{path} leaves {key} empty. Fill it in or remove it.") for key in empty)
+            return
+        robot = load_robot(path)
+        embodiment = cut_embodiment(robot, checkpoint.embodiment(robot.embodiment, robot.data_config))
         groups = action_groups(robot, embodiment)
         yield Finding("ok", f"The robot file fits the checkpoint's '{embodiment.tag}'.")
         yield from (Finding("ok", line) for line in describe_rows(robot, embodiment, groups))
@@ -45,20 +59,22 @@ def check_robot(args: argparse.Namespace, setup: NodeSetup, parameters: Paramete
                 f"Velocities are sent for {', '.join(velocities)}. If the node is killed or its link is cut, the last "
                 "one stays in force. Set a time-out in the robot's controller or driver.",
             )
-        for key, size in embodiment.camera_sizes.items():
-            if key in robot.cameras and robot.cameras[key].size != tuple(size):
-                yield Finding(
-                    "warning", f"cameras.{key} was {size[0]}x{size[1]} in training, unlike in the robot file."
-                )
+        dataset = Dataset(args.dataset) if args.dataset else None
+        yield from check_file(robot, embodiment, groups, dataset, read_calibration(args.calibration))
         if args.bag:
-            yield from _check_bag(args, setup, parameters, robot, embodiment)
+            findings, frames = _check_bag(args, setup, parameters, robot, embodiment)
         else:
-            yield from _check_live(args.seconds, setup, robot, embodiment)
+            findings, frames = _check_live(args.seconds, setup, robot, embodiment)
+        yield from findings
+        if dataset:
+            from tt_policy_nodes.commissioning.picture import compare_cameras  # matplotlib is slow to import
+
+            yield compare_cameras(args.picture, frames, embodiment, dataset)
     except PolicyNodesError as error:
         yield Finding("error", str(error))
 
 
-def _check_live(seconds: float, setup: NodeSetup, robot: Robot, embodiment: Embodiment) -> list[Finding]:
+def _check_live(seconds: float, setup: NodeSetup, robot: Robot, embodiment: Embodiment) -> _Seen:
     from tt_policy_nodes.ros.peer import joined  # a bag is checked without ROS
 
     rules = [("__ns", setup.namespace), *setup.remappings]
@@ -67,12 +83,12 @@ def _check_live(seconds: float, setup: NodeSetup, robot: Robot, embodiment: Embo
     with joined("doctor", ["--ros-args", *arguments, "-p", clock, "--log-level", "error"]) as peer:
         monitor = InputMonitor(peer, robot, embodiment)
         peer.spin_until(lambda: False, seconds)
-        return monitor.findings(recorded=False)
+        return monitor.findings(recorded=False), monitor.pictures
 
 
 def _check_bag(
     args: argparse.Namespace, setup: NodeSetup, parameters: Parameters, robot: Robot, embodiment: Embodiment
-) -> list[Finding]:
+) -> _Seen:
     with Bag(args.bag) as bag:
         world = Unheard(clock_at(bag, 0))
         host = LockstepHost(world, setup.name, parameters, setup.namespace, setup.remappings)
@@ -82,4 +98,4 @@ def _check_bag(
         findings = [*monitor.findings(recorded=True), *(Finding("warning", note) for note in notes if note)]
         if any(finding.level == "error" for finding in findings):
             findings.append(Finding("ok", f"The bag has {', '.join(sorted(bag.topics)) or 'no topic'}."))
-        return findings
+        return findings, monitor.pictures

@@ -23,6 +23,8 @@ _MEND = "Give the action its 'unit', or a 'scale' and an 'offset', in the robot 
 
 def check_range(key: str, state: State, trained: StateKey, values: np.ndarray) -> Finding:
     """`values` are `[samples, width]`, in the dataset's units."""
+    if not getattr(trained, "has_range", True):  # which the keys of a policy written for the first release lack
+        return Finding("ok", f"state.{key} has no recorded training range.")
     low, high = np.asarray(trained.low, float), np.asarray(trained.high, float)
     widest = float((high - low).max())
     beyond = np.maximum(low - values, values - high)

@@ -6,12 +6,16 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
+from rcl_interfaces.srv import GetParameters
 from rclpy.context import Context
 from std_srvs.srv import SetBool
 
 from tt_policy_nodes.ros.context import ros_context
 from tt_policy_nodes.ros.host import LiveHost
+
+_ASKING_PERIOD = 0.25  # seconds
 
 
 class Peer(LiveHost):
@@ -24,6 +28,33 @@ class Peer(LiveHost):
         """Calls a SetBool service without waiting for its reply."""
         client = self.node.create_client(SetBool, service)
         return lambda value: client.call_async(SetBool.Request(data=value))
+
+    def topics(self) -> list[tuple[str, str]]:
+        """Each topic that is known by now, with its type."""
+        return [(topic, each) for topic, types in self.node.get_topic_names_and_types() for each in types]
+
+    def nodes_on(self, topic: str, publishing: bool = False) -> set[str]:
+        """The full names of the nodes that subscribe to a topic, or else of those that publish it."""
+        look_up = self.node.get_publishers_info_by_topic if publishing else self.node.get_subscriptions_info_by_topic
+        return {f"{info.node_namespace.rstrip('/')}/{info.node_name}" for info in look_up(topic)}
+
+    def ask_parameter(self, node: str, name: str, take: Callable[[tuple[str, ...]], None]) -> None:
+        """Once the node answers, `take` gets the parameter's texts, which are none if it has no such parameter.
+
+        Each request has one name, because rclcpp answers with nothing at all if any is not declared.
+        """
+        client = self.node.create_client(GetParameters, f"{node}/get_parameters")
+        replies: list[Any] = []
+
+        def poll() -> None:
+            if reply := next((each for each in replies if each.done()), None):
+                timer.cancel()
+                values = reply.result().values
+                take(tuple(text for it in values for text in (it.string_value, *it.string_array_value) if text))
+            elif client.service_is_ready():  # again and again: a reply is lost until the server has found us too
+                replies.append(client.call_async(GetParameters.Request(names=[name])))
+
+        timer = self.node.create_timer(_ASKING_PERIOD, poll)
 
     def spin_until(self, condition: Callable[[], object], timeout: float) -> bool:
         """False if `timeout` seconds pass first. What a callback raises is raised here."""

@@ -101,7 +101,7 @@ class InputMonitor:
         self._last_healthy: list[Finding] = []
         self._began: int | None = None
         self._first_gap: Finding | None = None
-        self._has_decoded = False
+        self.pictures: dict[str, np.ndarray] = {}  # each camera's first frame
         host.timer(_PERIOD, self._sample)
         host.on_clock_jump(self._inputs.clear)
 
@@ -129,12 +129,12 @@ class InputMonitor:
             if (values := source.at(now)) is not None:
                 seen = np.vstack([inputs.to_dataset(key, values[None]), *self._extremes.get(key, ())])
                 self._extremes[key] = np.array([seen.min(axis=0), seen.max(axis=0)])
-        if not self._has_decoded and (observation := inputs.observe()):
-            try:
-                observation.video()
-                self._has_decoded = True
-            except BrokenFrameError as error:
-                inputs.discard(error)
+        for key, camera in inputs.cameras.items():
+            if key not in self.pictures and (frame := camera.at(now)):
+                try:
+                    self.pictures[key] = frame.rgb()
+                except BrokenFrameError as error:
+                    inputs.discard(error)
         if not (problems := inputs.problems(now)):
             self._last_healthy = self._findings_at(now)
         elif self._last_healthy and not self._first_gap:
