@@ -16,6 +16,7 @@ from tt_policy_nodes.control.history import History
 from tt_policy_nodes.control.steadiness import Steadiness
 from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import Message
+from tt_policy_nodes.messages.deferred import DeferredImage
 from tt_policy_nodes.messages.images import image_size, to_rgb
 from tt_policy_nodes.nodes.policy.blindness import Blindness
 
@@ -73,8 +74,9 @@ class Frame:
     message: Message
 
     def rgb(self) -> np.ndarray:
+        message = self.message.draw() if isinstance(self.message, DeferredImage) else self.message
         try:
-            rgb = to_rgb(self.message, self.camera.encoding)
+            rgb = to_rgb(message, self.camera.encoding)
         except InputError as error:
             raise BrokenFrameError(self, error) from error
         if self.camera.blindness:
@@ -101,6 +103,9 @@ class CameraSource(_Single):
         self._size, self.blindness, self.encoding = size, blindness, encoding
 
     def take(self, message: Message, stamp: int, now: int) -> None:
+        if isinstance(message, DeferredImage):
+            self.history.add(stamp, Frame(self, stamp, message), now)
+            return
         if (size := image_size(message, self.encoding)) != self._size:
             raise InputError(
                 f"The image is {size[0]}x{size[1]}, and the robot file says {self._size[0]}x{self._size[1]}. "
