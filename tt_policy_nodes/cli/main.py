@@ -27,6 +27,7 @@ COMMANDS = {
     "replay": "run the nodes on a bag, and compare the result",
     "score": "judge the planner's plans against the drive that a bag recorded",
     "drive": "judge the planner in closed loop, in scripted scenarios",
+    "sim": "judge a checkpoint in closed loop, on your robot's model in MuJoCo",
     "bench": "measure the models on this machine",
 }
 ERROR_STATUS = 2  # as argparse's; 1 is left for a verdict
