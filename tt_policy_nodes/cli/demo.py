@@ -5,9 +5,8 @@ from __future__ import annotations
 import argparse
 import shlex
 
+from tt_policy_nodes.demo.loopback import LAST_DOMAIN
 from tt_policy_nodes.errors import ConfigError
-
-_LAST_DOMAIN = 232
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not 0 <= args.seed < 2**63:
         raise ConfigError(f"--seed must be from 0 to 2^63 - 1, not {args.seed}.")
-    if not 0 <= (args.domain or 0) <= _LAST_DOMAIN:
-        raise ConfigError(f"--domain must be from 0 to {_LAST_DOMAIN}, not {args.domain}.")
+    if not 0 <= (args.domain or 0) <= LAST_DOMAIN:
+        raise ConfigError(f"--domain must be from 0 to {LAST_DOMAIN}, not {args.domain}.")
     from tt_policy_nodes.demo.arm_world import ArmWorld
     from tt_policy_nodes.demo.car_world import CarWorld
     from tt_policy_nodes.demo.live import run_demo

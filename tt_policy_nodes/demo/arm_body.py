@@ -1,4 +1,4 @@
-"""The demo's arm, with the joints of an SO-101, and the blocks on its table. Metres and radians."""
+"""The demo's arm, with six joints that are named as LeRobot's are, and the blocks on its table. Metres and radians."""
 
 from __future__ import annotations
 

@@ -12,6 +12,7 @@ from tt_policy_nodes.demo import arm_body as body
 from tt_policy_nodes.demo.arm_body import FPS, JOINTS, SERVO_RATE
 from tt_policy_nodes.demo.arm_controller import TrajectoryController
 from tt_policy_nodes.demo.arm_render import CAMERA_SIZE, TABLE, TABLE_COLOUR, front_view, overview, wrist_view
+from tt_policy_nodes.demo.judge import Judge
 from tt_policy_nodes.demo.world import MODELS, Outcome, World
 from tt_policy_nodes.errors import ConfigError, InputError
 from tt_policy_nodes.files import write_yaml
@@ -44,7 +45,7 @@ class ArmWorld(World):
         self._time = host.now()  # up to which the servos have moved
         self._path: list[np.ndarray] = []  # the joints at each servo step of the episode
         self._trail = [body.fingertip(self.task.start)]
-        self._near_steps = 0
+        self._judge = Judge(SERVO_RATE, DWELL, TIME_LIMIT)
 
         latched = Qos(transient_local=True)
         self._joints = host.publisher("joint_states", "sensor_msgs/msg/JointState", Qos(depth=10))
@@ -92,18 +93,17 @@ class ArmWorld(World):
             self._time += _STEP
             self.servos.step(np.append(self._controller.command(self._time), self._gripper))
             if self.outcome is None:
-                self._judge()
+                self._look()
         return now
 
-    def _judge(self) -> None:
+    def _look(self) -> None:
         self._path.append(self.servos.positions[:5])
         self._trail.append(body.fingertip(self.servos.positions))
         distance = float(np.linalg.norm(self._trail[-1] - self.task.goal))
-        self._near_steps = self._near_steps + 1 if distance <= NEAR else 0
-        success, steps = self._near_steps >= DWELL * SERVO_RATE, len(self._path)
-        if not success and steps < TIME_LIMIT * SERVO_RATE:
+        self._judge.step(distance <= NEAR)
+        if not self._judge.has_ended:
             return
-        seconds = (steps - self._near_steps if success else steps) / SERVO_RATE
+        success, seconds = self._judge.success, self._judge.seconds
         jerks = np.linalg.norm(np.diff(self._path, 3, axis=0), axis=1) * SERVO_RATE**3
         block, off = f"the {self.task.colour} block", f"{100 * distance:.1f} cm"
         text = (

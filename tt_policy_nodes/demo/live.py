@@ -14,7 +14,7 @@ from pathlib import Path
 from tt_policy_nodes.bags.writer import BagWriter
 from tt_policy_nodes.demo.bridge import Bridge
 from tt_policy_nodes.demo.film import Film
-from tt_policy_nodes.demo.loopback import keep_on_loopback
+from tt_policy_nodes.demo.loopback import use_own_domain
 from tt_policy_nodes.demo.world import NAMESPACE, World
 from tt_policy_nodes.errors import PolicyNodesError
 from tt_policy_nodes.files import write_yaml
@@ -32,7 +32,7 @@ _STEP, _LONGEST_STEP = 0.01, 5.0  # seconds of the worlds' time, and the most re
 def run_demo(folder: Path, models: Mapping[type[World], str], backend: str, seed: int, domain: int | None) -> bool:
     """Runs one episode of each world, leaves its files in `folder`, and says whether all succeeded."""
     parameters = _write_parameters(folder, models, backend, seed)
-    _say(f"Starting the nodes on loopback, with ROS_DOMAIN_ID={_keep_on_loopback(folder, domain)}.")
+    _say(f"Starting the nodes on loopback, with ROS_DOMAIN_ID={use_own_domain(folder, domain)}.")
     which = "both" if len(models) > 1 else next(iter(models)).KIND
     ros_arguments = ["-r", f"__ns:={NAMESPACE}", "--params-file", str(parameters), "-p", "use_sim_time:=true"]
     with ExitStack() as cleanup:
@@ -77,9 +77,7 @@ def _play(bridge: Bridge, worlds: Sequence[World], film: Film, nodes: subprocess
 
 
 def _step(bridge: Bridge, waiting: Sequence[World], until: float) -> None:
-    bridge.peer.spin_once(0)
-    while (left := until - time.monotonic()) > 0 and (not waiting or any(world.is_waiting() for world in waiting)):
-        bridge.peer.spin_once(left)
+    bridge.spin(until, lambda: not waiting or any(world.is_waiting() for world in waiting))
     bridge.advance(round(_STEP * SECOND))
 
 
@@ -98,16 +96,6 @@ def _write_parameters(folder: Path, models: Mapping[type[World], str], backend: 
     path = folder / "parameters.yaml"
     write_yaml(path, sections)
     return path
-
-
-def _keep_on_loopback(folder: Path, domain: int | None) -> int:
-    """Gives the DDS domain. Unless one is chosen, it is not the one that the shell is set to."""
-    if domain is None:
-        domain = 20 + os.getpid() % 38
-        domain += os.environ.get("ROS_DOMAIN_ID") == str(domain)
-    keep_on_loopback()
-    os.environ.update(ROS_DOMAIN_ID=str(domain), ROS_HOME=str(folder), ROS_LOG_DIR=str(folder / "log"))
-    return domain
 
 
 @contextmanager

@@ -1,6 +1,9 @@
 """No demo, test or benchmark may reach a robot, whatever the shell is set up for."""
 
 import os
+from pathlib import Path
+
+LAST_DOMAIN = 232
 
 
 def keep_on_loopback() -> None:
@@ -12,3 +15,13 @@ def keep_on_loopback() -> None:
         os.environ.pop(name, None)
     for name in ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE"):  # a profile may name peers
         os.environ.pop(name, None)
+
+
+def use_own_domain(folder: Path, domain: int | None) -> int:
+    """On loopback, with ROS's log in `folder`. Unless a domain is chosen, it is not the shell's."""
+    if domain is None:
+        domain = 20 + os.getpid() % 38
+        domain += os.environ.get("ROS_DOMAIN_ID") == str(domain)
+    keep_on_loopback()
+    os.environ.update(ROS_DOMAIN_ID=str(domain), ROS_HOME=str(folder), ROS_LOG_DIR=str(folder / "log"))
+    return domain

@@ -25,16 +25,20 @@ class Outcome:
     measures: Mapping[str, float] = field(default_factory=dict)
 
 
-class World(ABC):
-    """One episode, which its seed decides. It begins with the node's first command and ends with an outcome."""
-
-    KIND: ClassVar[str]  # of the node that drives it
-    MODEL: ClassVar[Path]  # the built-in one
+class Episode:
+    """Its seed decides it. It begins with the node's first command and ends with an outcome."""
 
     def __init__(self, host: Host, seed: int) -> None:
         self.host, self.seed = host, seed
         self.has_begun = False
         self.outcome: Outcome | None = None  # once set it stays, though the world goes on publishing
+
+
+class World(Episode, ABC):
+    """An episode of the demo, which brings its own model and files."""
+
+    KIND: ClassVar[str]  # of the node that drives it
+    MODEL: ClassVar[Path]  # the built-in one
 
     @classmethod
     @abstractmethod

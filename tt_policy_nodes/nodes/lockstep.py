@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from rosbags.typesys.store import Typestore
 
 from tt_policy_nodes.messages.codec import SECOND
+from tt_policy_nodes.messages.deferred import DeferredImage
 from tt_policy_nodes.messages.endpoints import Endpoint, Publisher, Qos, Subscription
 from tt_policy_nodes.nodes.host import ActionClient, Host
 from tt_policy_nodes.nodes.names import resolve_name
@@ -58,6 +59,15 @@ class Lockstep:
             for subscription in tuple(host.subscriptions):
                 if (subscription.topic, subscription.type) == (topic, type_name):
                     host.receive(subscription, data, store)
+        self._raise_failure()
+
+    def hand_over(self, topic: str, image: DeferredImage) -> None:
+        """As `deliver`, for a frame that has no bytes yet."""
+        for host in self.hosts:
+            for subscription in tuple(host.subscriptions):
+                if subscription.topic == topic:
+                    subscription.received += 1
+                    host.dispatch(subscription.callback, image)
         self._raise_failure()
 
     def run_until(self, time: int) -> None:
