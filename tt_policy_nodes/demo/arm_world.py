@@ -127,7 +127,7 @@ class ArmWorld(World):
 
 
 def _robot_file(checkpoint: Checkpoint) -> dict[str, Any]:
-    """For any checkpoint of an SO-100 or SO-101 in degrees. Cameras are told apart by their names."""
+    """For any checkpoint of five joints in degrees and a gripper. Cameras are told apart by their names."""
     model, tags = checkpoint.folder, checkpoint.tags
     tag = EMBODIMENT if EMBODIMENT in tags or len(tags) != 1 else tags[0]
     needs = "The demo's arm needs the state and action keys single_arm (5 joints) and gripper (1)"
@@ -136,7 +136,8 @@ def _robot_file(checkpoint: Checkpoint) -> dict[str, Any]:
     data_config = None if checkpoint.data_configs(tag) is None else "so100_dualcam"
     embodiment = checkpoint.embodiment(tag, data_config)
     for keys in (embodiment.state, embodiment.actions):
-        if {name: key.width for name, key in keys.items()} != _KEYS:
+        widths = {name: key.width for name, key in keys.items()}
+        if widths != _KEYS and not (embodiment.is_vector and list(widths.values()) == [len(JOINTS)]):
             found = ", ".join(f"{name} ({key.width})" for name, key in keys.items())
             raise ConfigError(f"{needs}, and '{tag}' of {model} has {found}.")
     return {
