@@ -25,6 +25,7 @@ COMMANDS = {
     "task": "give the policy node a task, and wait for its end",
     "device": "start the device server, or show its status",
     "replay": "run the nodes on a bag, and compare the result",
+    "export": "make LeRobot episodes from a bag",
     "score": "judge the planner's plans against the drive that a bag recorded",
     "drive": "judge the planner in closed loop, in scripted scenarios",
     "sim": "judge a checkpoint in closed loop, on your robot's model in MuJoCo",
