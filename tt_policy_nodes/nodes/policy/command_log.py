@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -94,15 +95,30 @@ class CommandLog:
             track.clear()
         self.mark_takeover(now, is_taken)
 
+    def play_rows(self, group: Group, now: int, times: np.ndarray, rows: np.ndarray) -> None:
+        """A chunk's, for a group whose commands are on no other topic."""
+        rows = aligned(rows, rows[0]) if group.kind == "pose" else rows
+        shape: Literal["steps", "lines"] = "steps" if group.is_discrete else "lines"
+        self.tracks[group.name].play(now, Curve(times, rows, shape, np.zeros_like(rows)))
+
+    def stop(self, groups: Sequence[Group], now: int) -> None:
+        for group in groups:
+            command = self.tracks[group.name].motion(now)[0]
+            self.tracks[group.name].set(now, np.zeros_like(command) if group.is_velocity else command)
+
+    def is_measured(self, group: Group) -> bool:
+        """Whether the robot file has an input for `measured`."""
+        if group.has_joints:
+            return all(self._places(group))
+        return group.kind != "twist" and group.name in self._inputs.state
+
     def measured(self, group: Group, time: int) -> np.ndarray:
         """What the group's command is a command of."""
         unknown = self.tracks[group.name].unknown
         if not group.has_joints:
-            source = None if group.kind == "twist" else self._inputs.state.get(group.name)
-            values = source.at(time) if source else None
+            values = self._inputs.state[group.name].at(time) if self.is_measured(group) else None
             return values if values is not None and values.shape == unknown.shape else unknown
-        field = "velocity" if group.is_velocity else "position"
-        places = [self._joints.get((field, joint)) for joint in group.columns]
+        places = self._places(group)
         samples = {source: source.at(time) for source in {place[0] for place in places if place}}
         found = [(samples[place[0]], place[1]) if place else (None, 0) for place in places]
         return np.array([np.nan if values is None else values[column] for values, column in found])
@@ -132,3 +148,6 @@ class CommandLog:
                 command = np.where(has_left | (group.kind == "pose"), np.nan, command)
                 track.play(now, still(now, command))
             track.guard = command, least
+
+    def _places(self, group: Group) -> list[tuple[JointSource, int] | None]:
+        return [self._joints.get(("velocity" if group.is_velocity else "position", joint)) for joint in group.columns]

@@ -14,7 +14,6 @@ from tt_policy_nodes.nodes.policy.chunks import ActionChunk
 from tt_policy_nodes.nodes.policy.command_log import CommandLog
 from tt_policy_nodes.nodes.policy.inputs import RobotInputs
 from tt_policy_nodes.nodes.policy.motion import Motion
-from tt_policy_nodes.rotations import aligned
 
 
 class MotionLog(CommandLog):
@@ -37,10 +36,8 @@ class MotionLog(CommandLog):
         self._departure = timeline.departure
         for group in self._unrouted:
             rows = chunk.rows[group.name]
-            rows = aligned(rows, rows[0]) if group.kind == "pose" else rows
             times = timeline.origin + np.round(np.arange(len(rows)) * timeline.step).astype(np.int64)
-            curve = Curve(times, rows, "steps" if group.is_discrete else "lines", np.zeros_like(rows))
-            self.tracks[group.name].play(now, curve)
+            self.play_rows(group, now, times, rows)
 
     def note_motion(self, now: int) -> None:
         motion = self._motion
@@ -60,7 +57,7 @@ class MotionLog(CommandLog):
                     (track.add_sample if group.action.trajectory_topic else track.set)(now, command)
         if self._departure is not None and not motion.is_moving:
             self._departure = None
-            self._stop(self._unrouted, now)
+            self.stop(self._unrouted, now)
 
     def note_letting_go(self, now: int, is_enabled: bool) -> None:
         """Our last commands stay in force, if they still were."""
@@ -70,13 +67,8 @@ class MotionLog(CommandLog):
         for group in self.groups:
             track = self.tracks[group.name]
             position, velocity = track.motion(now)[0], track.motion(now - 1)[1]
-            self._stop([group], now)
+            self.stop([group], now)
             if group.action.trajectory_topic and not np.isnan(position).any():  # it brakes, as the hold tells it
                 goal, length = approach(position, velocity, position[None], self._motion.timeline.limits[group.name])
                 slopes = np.array([velocity, 0 * velocity])
                 track.play(now, Curve(np.array([now, now + length]), np.array([position, goal]), "cubic", slopes))
-
-    def _stop(self, groups: Sequence[Group], now: int) -> None:
-        for group in groups:
-            command = self.tracks[group.name].motion(now)[0]
-            self.tracks[group.name].set(now, np.zeros_like(command) if group.is_velocity else command)

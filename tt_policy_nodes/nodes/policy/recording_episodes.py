@@ -12,20 +12,20 @@ _LONGEST = 600 * SECOND  # much later, a float32 timestamp would miss its frame 
 
 
 class Episodes:
-    def __init__(self, sampler: RowSampler, sink: Sink) -> None:
+    def __init__(self, sampler: RowSampler, sink: Sink, takes_backlog: bool = False) -> None:
+        """With `takes_backlog`, the first episode may begin with a frame from before its task was given."""
         self._sampler, self._sink = sampler, sink
         self.task = ""  # of the open episode
         self.rows = 0
         self.problem = ""  # why the last row could not be made
-        self._earliest = 0
+        self._earliest: int | None = 0 if takes_backlog else None  # for row 0
         self._first: int | None = None  # the time of row 0
 
     def update(self, now: int, task: str, may_begin: bool = True) -> None:
         """Take the rows that are due. Another task ends the episode, and an empty one begins no new one."""
         if task != self.task:
             self.end(now)
-            if task and may_begin and self._sink.fullness < 0.5:
-                self.task, self._earliest = task, now
+            self.task = task if may_begin else ""
         if self.task:
             self._take_rows(now)
 
@@ -33,10 +33,13 @@ class Episodes:
         """`now` is None if the clock has jumped."""
         if self.task and now is not None:
             self._take_rows(now, is_last=True)
-        self._close()
+        if self.task:
+            self._close(None)
+        self.task = self.problem = ""
 
     def _take_rows(self, now: int, is_last: bool = False) -> None:
-        if self._first is None:
+        self._earliest = now if self._earliest is None else self._earliest
+        if self._first is None and self._sink.fullness < 0.5:
             self._first = self._sampler.begin(self._earliest)
         while self._first is not None:
             time = self._first + round(self.rows * self._sampler.step)
@@ -51,14 +54,14 @@ class Episodes:
                 self.problem = str(error)
                 if self.rows:
                     self._sink.news.append((Level.WARN, f"The episode ends early. {error}"))
-                self._close()
+                self._close(time + 1)
                 return
             if sample is None:
                 return
             self._sink.add(sample, self.task)
             self.rows, self.problem = self.rows + 1, ""
 
-    def _close(self) -> None:
+    def _close(self, earliest: int | None) -> None:
         if self.rows:
             self._sink.end()
-        self.task, self.rows, self._first = "", 0, None
+        self.rows, self._first, self._earliest = 0, None, earliest

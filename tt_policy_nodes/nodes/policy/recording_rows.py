@@ -47,7 +47,6 @@ class RowSampler:
         # A row waits this long for the robot's next position, and no longer than the inputs' histories last.
         self._ahead = round(min(self.step, max(source.window.max_age for source in self._sources) / 2))
         self._previous: dict[str, np.ndarray] = {}  # the last row's commands
-        self.unheard: set[str] = set()  # the groups that have had a row without a known command
         self.contents = Contents(
             robot.fps,
             {key: _state_names(key, robot.state[key], it.width) for key, it in embodiment.state.items()},
@@ -109,7 +108,6 @@ class RowSampler:
         """Where none is known, what the robot did next stands for it."""
         command = self._log.tracks[group.name].at_frame(time)
         if np.isnan(command).any():
-            self.unheard.add(group.name)
             command = np.where(np.isnan(command), self._log.measured(group, time + self._ahead), command)
         if np.isnan(command).any() and not group.is_velocity:
             raise InputError(f"No command of actions.{group.name} has been seen, and no state key measures it.")
