@@ -15,7 +15,7 @@ from tt_policy_nodes.errors import ConfigError, gist
 
 # Training reads single frames at random, so every second one is a key frame, as in LeRobot's own videos.
 CODECS = {
-    "h264": ("libx264", {"g": "2", "bf": "0", "crf": "18", "preset": "superfast"}),
+    "h264": ("libx264", {"g": "2", "bf": "0", "crf": "18", "preset": "ultrafast"}),
     "av1": ("libsvtav1", {"g": "2", "crf": "30", "preset": "12"}),
 }
 _SAMPLED_SIDE = 150  # pixels that the statistics take along a frame's longer side
