@@ -128,9 +128,7 @@ def main():
             if is_recording:
                 rows = [episode.length for episode in Dataset(data).episodes.values()]
                 size = sum(path.stat().st_size for path in data.rglob("*.mp4")) / 1e6 / (sum(rows) / FPS)
-                print(
-                    f"  episodes of {rows} rows, of {(WARM_UP + SECONDS) * FPS} frames; {size:.1f} MB/s of video"
-                )
+                print(f"  episodes of {rows} rows, of {(WARM_UP + SECONDS) * FPS} frames; {size:.1f} MB/s of video")
 
 
 if __name__ == "__main__":

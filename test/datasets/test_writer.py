@@ -78,6 +78,7 @@ def test_episodes_of_two_runs_read_back_with_the_statistics_of_all(tmp_path, ver
     assert found["std"] == pytest.approx(actions.std(0)) and found["q99"] == pytest.approx(
         np.quantile(actions, 0.99, 0)
     )
+    assert ("count" in found) == (version == "v3.0")
     reds, found = np.array([level_of(*it) for it in np.ndindex(3, 5)]) / 255, dataset.statistics(FRONT)
     assert [found[name][0, 0, 0] for name in ("min", "mean", "std")] == pytest.approx(
         [reds.min(), reds.mean(), reds.std()]

@@ -225,6 +225,8 @@ class DatasetWriter:
         for camera, name in self._cameras.items():
             own[name] = summaries.of_camera(self._encoders[camera].levels, len(self._rows))
             whole[name] = self._pixels[name] = summaries.pooled(self._pixels[name], before, own[name])
+        if self._info["codebase_version"] == layout.V2_1:  # NVIDIA's N1.5 takes each entry for one value a column
+            whole = {name: {key: it for key, it in found.items() if key != "count"} for name, found in whole.items()}
         self._write_json(layout.STATS, summaries.as_lists(whole))
         return summaries.as_lists(own)
 
