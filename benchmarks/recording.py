@@ -33,6 +33,13 @@ from tt_policy_nodes.nodes.policy import PolicyNode
 CAMERAS = ["front", "wrist"]
 WARM_UP, SECONDS = 3, 20  # the node's figures cover its last 2000 commands
 
+# A process that only sleeps shows the stalls that are the machine's, such as those of a virtual one.
+SLEEPER = f"""
+import time
+times = [time.sleep(0.01) or time.monotonic() for _ in range({100 * SECONDS - 50})]
+print(1e3 * max(later - earlier for earlier, later in zip(times, times[1:])))
+"""
+
 
 def pictures(is_compressed):
     random = np.random.default_rng(0)
@@ -91,12 +98,14 @@ def measure(peer, node, frames, is_compressed):
         sys.exit("The node did not start.")
     send(WARM_UP)
     before, cpu = dict(figures), cpu_seconds(node)
+    sleeper = subprocess.Popen([sys.executable, "-S", "-c", SLEEPER], stdout=subprocess.PIPE)
     send(SECONDS)
     shares = 100 * (cpu_seconds(node) - cpu) / SECONDS
     chunks, holds = (int(figures[name]) - int(before[name]) for name in ("chunks", "holds"))
     periods = (f"{name} {float(figures[f'command_period_ms_{name}']):.1f}" for name in ("p50", "p95", "max"))
     verdict = "none" if float(figures["command_period_ms_max"]) <= 20 and not holds else "SOME"
     print(f"  ms between commands, meant to be 10: {', '.join(periods)}. Deadlines missed: {verdict}")
+    print(f"  an idle process's longest sleep of 10 ms took {float(sleeper.communicate()[0]):.1f}")
     print(f"  {chunks} chunks with a median latency of {float(figures['latency_ms_p50']):.0f} ms, {holds} holds")
     print(f"  of a core: the node {shares[0]:.0f} %, the writer {shares[1]:.0f} %")
 

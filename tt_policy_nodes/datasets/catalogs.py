@@ -40,7 +40,7 @@ class Entry:
 
 
 class Catalog(ABC):
-    """An instance serves for the next episode of one dataset."""
+    """Of one dataset. The names are those of its next episode."""
 
     DATA: ClassVar[str]
     VIDEO: ClassVar[str]
@@ -48,7 +48,11 @@ class Catalog(ABC):
     def __init__(self, root: Path, dataset: Dataset | None, cameras: Sequence[str], chunks_size: int) -> None:
         """`cameras` are features, and `dataset` is None while it has no episode."""
         self._root, self._cameras, self._chunks_size = root, cameras, chunks_size
-        self._episodes = list(dataset.episodes.values()) if dataset else []
+        self.episodes = len(dataset.episodes) if dataset else 0
+
+    def advance(self) -> None:
+        """The episode has been added."""
+        self.episodes += 1
 
     @abstractmethod
     def data_name(self) -> str: ...
@@ -78,14 +82,14 @@ class CatalogV2(Catalog):
             layout.EPISODE_STATS_V2: {"stats": entry.statistics},
         }
         for name, line in additions.items():
-            earlier = (self._root / name).read_bytes().rstrip() + b"\n" if self._episodes else b""
+            earlier = (self._root / name).read_bytes().rstrip() + b"\n" if self.episodes else b""
             added = json.dumps({layout.EPISODE_INDEX: entry.index, **line}) + "\n"
             staging.path(name).write_bytes(earlier + added.encode())
         chunks = entry.index // self._chunks_size + 1
         return {"total_videos": (entry.index + 1) * len(self._cameras), "total_chunks": chunks}
 
     def _fields(self) -> dict[str, int]:
-        return {"episode_chunk": len(self._episodes) // self._chunks_size, "episode_index": len(self._episodes)}
+        return {"episode_chunk": self.episodes // self._chunks_size, "episode_index": self.episodes}
 
 
 class CatalogV3(Catalog):
@@ -93,11 +97,25 @@ class CatalogV3(Catalog):
 
     DATA, VIDEO = layout.DATA_V3, layout.VIDEO_V3
 
+    def __init__(self, root: Path, dataset: Dataset | None, cameras: Sequence[str], chunks_size: int) -> None:
+        super().__init__(root, dataset, cameras, chunks_size)
+        episodes = dataset.episodes.values() if dataset else ()
+        self._data_file = self._next_file(episode.fields for episode in episodes)
+        self._video_files = {
+            camera: self._next_file(it.clips[camera].fields for it in episodes if camera in it.clips)
+            for camera in cameras
+        }
+
+    def advance(self) -> None:
+        super().advance()
+        self._data_file = self._next_file([self._data_file])
+        self._video_files = {camera: self._next_file([file]) for camera, file in self._video_files.items()}
+
     def data_name(self) -> str:
-        return self.DATA.format(**self._data_file())
+        return self.DATA.format(**self._data_file)
 
     def video_name(self, camera: str) -> str:
-        return self.VIDEO.format(video_key=camera, **self._video_file(camera))
+        return self.VIDEO.format(video_key=camera, **self._video_files[camera])
 
     def write_lists(self, staging: Staging, entry: Entry, tasks: Sequence[str]) -> dict[str, int]:
         table = pyarrow.table({layout.TASK_INDEX: range(len(tasks)), "task": tasks})
@@ -108,11 +126,11 @@ class CatalogV3(Catalog):
         lists = sorted(self._root.glob(as_pattern(layout.EPISODES_V3)))
         own_file = self._next_file(_numbers_of(path) for path in lists)
         row: dict[str, Any] = {layout.EPISODE_INDEX: entry.index, "tasks": entry.tasks, "length": len(entry.rows)}
-        row |= _under("data", self._data_file())
+        row |= _under("data", self._data_file)
         row |= {"dataset_from_index": entry.rows.start, "dataset_to_index": entry.rows.stop}
         for camera in self._cameras:
             seconds = {"from_timestamp": 0.0, "to_timestamp": entry.seconds}
-            row |= _under(f"videos/{camera}", {**self._video_file(camera), **seconds})
+            row |= _under(f"videos/{camera}", {**self._video_files[camera], **seconds})
         for feature, statistics in entry.statistics.items():
             row |= _under(f"stats/{feature}", statistics)
         row |= _under("meta/episodes", own_file)
@@ -120,12 +138,6 @@ class CatalogV3(Catalog):
         table = pyarrow.Table.from_pylist([row], parquet.read_schema(lists[0]) if lists else None)
         parquet.write_table(table, staging.path(layout.EPISODES_V3.format(**own_file)))
         return {}
-
-    def _data_file(self) -> dict[str, int]:
-        return self._next_file(episode.fields for episode in self._episodes)
-
-    def _video_file(self, camera: str) -> dict[str, int]:
-        return self._next_file(episode.clips[camera].fields for episode in self._episodes if camera in episode.clips)
 
     def _next_file(self, used: Iterable[Mapping[str, int]]) -> dict[str, int]:
         chunk, file = max(((it["chunk_index"], it["file_index"]) for it in used), default=(0, -1))

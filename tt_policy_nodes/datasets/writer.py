@@ -78,7 +78,7 @@ class DatasetWriter:
                 encoder.finish()
             own_tasks = list(dict.fromkeys(row.task for row in self._rows))
             self._tasks += [task for task in own_tasks if task not in self._tasks]
-            index, first, columns = self._episodes, len(self._columns[layout.INDEX]), self._episode_columns()
+            index, first, columns = self._catalog.episodes, len(self._columns[layout.INDEX]), self._episode_columns()
             self._write_rows(columns)
             statistics = self._write_statistics(columns)
             rows = range(first, first + len(self._rows))
@@ -90,6 +90,7 @@ class DatasetWriter:
             if not os.path.lexists(self.root / layout.MODALITY):
                 self._write_json(layout.MODALITY, self._contents.modality())
             self._staging.commit()
+            self._catalog.advance()
             self._revision, self._rows, self._encoders = self._staging.revision(), [], {}
         return index
 
@@ -115,19 +116,13 @@ class DatasetWriter:
     def _prepare(self) -> None:
         """Before each episode, since the user may have changed the dataset meanwhile."""
         self._staging.settle()
-        dataset = Dataset(self.root) if os.path.lexists(self.root / layout.INFO) else None
         if (revision := self._staging.revision()) != self._revision:
             self._revision = None
-            self._read(dataset) if dataset else self._begin()
+            if os.path.lexists(self.root / layout.INFO):
+                self._read(Dataset(self.root))
+            else:
+                self._begin()
             self._revision = revision
-        has_episodes = dataset is not None and bool(self._columns[layout.INDEX].size)
-        self._catalog: Catalog = CATALOGS[self._info["codebase_version"]](
-            self.root,
-            dataset if has_episodes else None,
-            list(self._cameras.values()),
-            self._info.get("chunks_size", layout.CHUNKS_SIZE),
-        )
-        self._episodes = len(dataset.episodes) if dataset and has_episodes else 0
         for name in (self._catalog.data_name(), *map(self._catalog.video_name, self._cameras.values())):
             if os.path.lexists(self.root / name):
                 raise DatasetError(f"{self.root / name} belongs to no episode of the dataset. Move it away.")
@@ -184,6 +179,8 @@ class DatasetWriter:
                 for name, part in parts.items():
                     part.append(rows.vector(name))
         self._columns = {name: np.concatenate(part) for name, part in parts.items()}
+        catalog, size = CATALOGS[self._info["codebase_version"]], self._info.get("chunks_size", layout.CHUNKS_SIZE)
+        self._catalog: Catalog = catalog(self.root, dataset, list(self._cameras.values()), int(size))
         self._tasks = list(dataset.tasks.values()) if dataset else []
         self._pixels = {name: dataset.statistics(name) if dataset else {} for name in self._cameras.values()}
 
@@ -194,7 +191,7 @@ class DatasetWriter:
             layout.INTERVENTION: [row.intervention for row in rows],
             layout.TIMESTAMP: frames / self._contents.fps,
             layout.FRAME_INDEX: frames,
-            layout.EPISODE_INDEX: [self._episodes] * len(rows),
+            layout.EPISODE_INDEX: [self._catalog.episodes] * len(rows),
             layout.INDEX: len(self._columns[layout.INDEX]) + frames,
             layout.TASK_INDEX: [task_numbers[row.task] for row in rows],
         }

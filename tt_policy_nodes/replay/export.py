@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -75,13 +76,10 @@ class BagExport:
         self._host = host = LockstepHost(self._world, setup.name, parameters, setup.namespace, setup.remappings)
         groups = action_groups(robot, embodiment)
         description = RobotDescription(host, robot, groups)
-        self._inputs = RobotInputs(
-            host, robot, embodiment, groups, continuous_joints=lambda: description.continuous_joints
-        )
+        continuous = partial(getattr, description, "continuous_joints")
+        self._inputs = RobotInputs(host, robot, embodiment, groups, continuous_joints=continuous)
         self._commands = CommandLog(robot, groups, self._inputs)
-        self._sampler = RowSampler(
-            robot, embodiment, self._inputs, self._commands, lambda: description.continuous_joints
-        )
+        self._sampler = RowSampler(robot, embodiment, self._inputs, self._commands, continuous)
         self._links: list[tuple[TrajectoryLink, Sequence[Group]]] = []
         self._planned = [it for it in groups if not it.action.route or it.action.gripper_action]  # only in chunks
         self._state, self._is_taken = "", False
@@ -99,7 +97,7 @@ class BagExport:
     def run(self, writer: Writer, start: int, stop: int, progress: Callable[[int], None]) -> Sink:
         """Raises InputError if there is no episode. The sink has the counts."""
         sink = Sink(writer)
-        episodes = Episodes(self._sampler, sink, takes_backlog=self._is_whole)
+        episodes = Episodes(self._sampler, sink, begins_early=self._is_whole)
         self._host.timer(_TICK, lambda: self._tick(episodes, sink))
         self._host.on_clock_jump(lambda: self._on_clock_jump(episodes))
         note = play(self._bag, self._world, start, stop, progress)
@@ -177,7 +175,7 @@ class BagExport:
         return "The policy was not enabled in that time." if self._instruction.strip() else "It has no instruction."
 
     def _on_state(self, message: Message) -> None:
-        if self._state == "running" != message.data:
+        if self._state == "running" and message.data != "running":
             self._commands.stop(self._planned, self._world.time)
         self._state = message.data
         self._take(message.data == "takeover")

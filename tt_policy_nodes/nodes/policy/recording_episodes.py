@@ -12,13 +12,13 @@ _LONGEST = 600 * SECOND  # much later, a float32 timestamp would miss its frame 
 
 
 class Episodes:
-    def __init__(self, sampler: RowSampler, sink: Sink, takes_backlog: bool = False) -> None:
-        """With `takes_backlog`, the first episode may begin with a frame from before its task was given."""
+    def __init__(self, sampler: RowSampler, sink: Sink, begins_early: bool = False) -> None:
+        """With `begins_early`, the first episode may begin with a frame from before its task was given."""
         self._sampler, self._sink = sampler, sink
         self.task = ""  # of the open episode
         self.rows = 0
         self.problem = ""  # why the last row could not be made
-        self._earliest: int | None = 0 if takes_backlog else None  # for row 0
+        self._earliest: int | None = 0 if begins_early else None  # for row 0
         self._first: int | None = None  # the time of row 0
 
     def update(self, now: int, task: str, may_begin: bool = True) -> None:

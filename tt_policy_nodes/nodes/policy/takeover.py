@@ -64,7 +64,7 @@ class Takeover:
     def _set(self, take: bool) -> None:
         if take != self.is_on:
             now = self._host.now()
-            self._take(now) if take else self._hand_back(now)
+            (self._take if take else self._hand_back)(now)
             self._log.mark_takeover(now, take)
             self._on_change()
 
