@@ -3,6 +3,7 @@
 import errno
 import logging
 
+import cv2
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -14,7 +15,10 @@ from support.takeover import drive, press
 from tt_policy_nodes.datasets.encoding import VideoEncoder
 from tt_policy_nodes.datasets.folder import DatasetError
 from tt_policy_nodes.datasets.reader import Dataset
+from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import SECOND, header, make
+from tt_policy_nodes.messages.images import COMPRESSED_IMAGE
+from tt_policy_nodes.nodes.policy import recording_episodes, recording_sink
 from tt_policy_nodes.nodes.policy.recording_rows import RowSampler
 
 IN_DEGREES = {"state": {"arm": {"topic": "/joint_states", "unit": "degrees", "offset": 5.0}}}
@@ -176,3 +180,34 @@ def test_a_robot_that_does_not_follow_is_not_recorded(tmp_path, parameter):
     Rig(tmp_path, record=str(tmp_path / "data"), **{parameter: True}).run(0.3).node.close()
 
     assert not (tmp_path / "data").exists()
+
+
+def test_damaged_frames_a_clock_jump_a_full_queue_and_the_longest_time_each_part_two_episodes(tmp_path, monkeypatch):
+    def jpeg(time):
+        data = cv2.imencode(".jpg", np.full((6, 8, 3), 90, np.uint8))[1]
+        return make(COMPRESSED_IMAGE, header=header(time), format="jpeg", data=data)
+
+    def saved():
+        return len(Dataset(tmp_path / "data").episodes) if (tmp_path / "data/meta").exists() else 0
+
+    def undecodable(*_):
+        raise InputError("The compressed image is damaged.")
+
+    robot = robot_with(cameras={"front": {"topic": "/front", "size": [8, 6], "compressed": True}})
+    rig = ServoRig(tmp_path, robot, record=str(tmp_path / "data"))
+    rig.sensors["/front"] = jpeg
+    counts = []
+    for victim, name, fault, frames in [
+        (recording_sink, "to_rgb", undecodable, 2),
+        (recording_sink, "to_rgb", undecodable, 6),
+        (recording_sink.Sink, "fullness", 1.0, 3),
+        (recording_episodes, "_LONGEST", SECOND // 5, 1),
+    ]:
+        rig.run(0.3)
+        with monkeypatch.context() as patch:
+            patch.setattr(victim, name, fault)
+            rig.run(frames / 30)
+        counts.append(saved())
+    rig.run(0.2).world.jump(rig.world.time - 5 * SECOND)
+
+    assert counts == [0, 1, 2, 3] and len(recorded(rig.run(0.4), tmp_path).episodes) == 5
