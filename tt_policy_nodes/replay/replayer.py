@@ -285,7 +285,8 @@ def replay(
 
 def _topics(hosts: Sequence[Host], bag: Bag) -> str:
     lines = ["Wanted (a description, an instruction and traffic signals are optional):"]
-    for each in (subscription for host in hosts for subscription in host.subscriptions):
+    # An operator's buttons are no inputs of a model.
+    for each in (it for host in hosts for it in host.subscriptions if it.type != "std_msgs/msg/Bool"):
         fitting = [name for name, topic in sorted(bag.topics.items()) if topic.type == each.type and topic.count]
         state = "found" if each.topic in fitting else "missing"
         if fitting and each.topic not in fitting and each.type != "std_msgs/msg/String":
