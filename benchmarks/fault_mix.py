@@ -4,7 +4,7 @@ import argparse
 import itertools
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "test"))
@@ -19,6 +19,7 @@ def main() -> int:
     parser.add_argument("--first-seed", type=int, default=0)
     args = parser.parse_args()
     totals: Counter[str] = Counter()
+    unavoidable: dict[str, list[float]] = defaultdict(list)
     for seed in itertools.count(args.first_seed):
         with tempfile.TemporaryDirectory() as folder:
             mix = FaultMix(Path(folder), seed)
@@ -28,10 +29,14 @@ def main() -> int:
             totals["violations"] += 1
             print(violation, flush=True)
         totals.update(runs=1, events=mix.loop.world.events, seconds=mix.loop.elapsed // SECOND)
-        totals.update(faults=mix.faults.total(), **mix.unavoidable)
+        totals.update(faults=mix.faults.total())
+        for name, steps in mix.unavoidable.items():
+            unavoidable[name] += steps
         if totals["events"] >= args.events:
             break
     print(*(f"{name}: {count}" for name, count in {"violations": 0, **totals}.items()), sep="\n")
+    for name, steps in unavoidable.items():
+        print(f"{name}: {len(steps)}, the largest {max(steps):.4f} rad")
     return int(totals["violations"] > 0)
 
 

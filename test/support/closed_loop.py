@@ -4,12 +4,12 @@ Little is encoded, so that long runs are quick. Faults are attributes and method
 """
 
 import math
-from collections import deque
+from collections import Counter, deque
 
 import numpy as np
 import yaml
 
-from support.controller import ForwardController, TrajectoryController
+from support.controller import ForwardController, TrajectoryController, transition_event
 from support.host import START, Device, World, values_of
 from support.policy import ARM, ENABLE, STREAM, TRAJECTORY, ScriptedPolicy, embodiment, robot_with, wave
 from tt_policy_nodes.errors import InputError
@@ -21,7 +21,7 @@ from tt_policy_nodes.nodes.parameters import Parameters
 from tt_policy_nodes.nodes.policy import PolicyNode
 
 SPEED = 1.5
-STATE = "/arm_controller/controller_state"
+STATE, EVENTS = "/arm_controller/controller_state", "/arm_controller/transition_event"
 # jazzy and humble report their state. `unwatched` is Jazzy's controller without that topic.
 ROUTES = ("jazzy", "humble", "unwatched", "stream")
 _MILLISECOND, _NONE = SECOND // 1000, np.zeros(0)
@@ -107,6 +107,7 @@ class Loop:
         self.frame = None  # the one picture that the camera repeats
         self.sensors = {}  # topic: a function from the robot's time to a message
         self.arrivals = {}  # cycle: when the message that it took was sent, and that message
+        self.missed = Counter()  # cycle: the messages that were lost on the way, or overwritten by a later one
         self.elapsed = 0  # real time, which no clock's jump changes
         self.commands = [list(start)] * 5  # of each cycle
         self.restarts = []  # the cycles in which the controller took over the measured position
@@ -133,9 +134,12 @@ class Loop:
         now = START + self.elapsed + self.skew
         while self._to_robot and self._to_robot[0][0] <= self.elapsed:
             _, sent, message = self._to_robot.popleft()
-            self.controller.receive(message, now)
-            if self.controller.is_active:
-                self.arrivals[len(self.commands)] = sent, message
+            cycle = len(self.commands)
+            self.missed[cycle] += message is None or cycle in self.arrivals
+            if message is not None:
+                self.controller.receive(message, now)
+                if self.controller.is_active:
+                    self.arrivals[cycle] = sent, message
         command = self.controller.cycle(now, self.positions)
         self.commands.append(command)
         if self.controller.is_active:
@@ -165,6 +169,11 @@ class Loop:
         self.world.host.dispatch(lambda: None)
         self.world.jump(self.world.time + round(seconds * SECOND))
 
+    def switch(self, is_active):
+        """As the controller manager does it. A driver that dies or starts announces nothing in time."""
+        self.controller.switch(is_active)
+        self._report(EVENTS, transition_event(is_active))
+
     def stop_driver(self):
         self.controller.switch(False)
         self.silent.add("/joint_states")
@@ -180,10 +189,13 @@ class Loop:
         steps = np.abs(np.diff(self.commands, axis=0))
         steps[np.array(self.restarts, int) - 1] = 0
         for cycle, (_, message) in self.arrivals.items():
-            # Jazzy makes two cycles' way in the first of an approach, whoever sends it.
-            steps[cycle - 1] /= 1 + (self.route in ("jazzy", "unwatched") and is_approached(message))
+            steps[cycle - 1] /= 1 + self.doubles(message)
         seconds = 0.01 if self.route == "stream" else self.period / SECOND
         return steps[round(since * SECOND / self.period) :] / seconds
+
+    def doubles(self, message):
+        """Jazzy makes two cycles' way in the first of an approach, whoever sends it."""
+        return self.route in ("jazzy", "unwatched") and is_approached(message)
 
     @property
     def is_moving(self):
@@ -206,8 +218,8 @@ class Loop:
         return "\n".join(dict.fromkeys(status.message for status in self.world.statuses()))
 
     def _on_message(self, topic, message):
-        if topic == self.topic and not self.loses(message):
-            due = self.elapsed + round(self.delay * SECOND)
+        if topic == self.topic:
+            due, message = self.elapsed + round(self.delay * SECOND), None if self.loses(message) else message
             self._to_robot.append((max(due, self._to_robot[-1][0]) if self._to_robot else due, self.elapsed, message))
 
     def _is_due(self, milliseconds, phase=0):

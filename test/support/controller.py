@@ -7,7 +7,7 @@ import numpy as np
 from scipy.interpolate import CubicHermiteSpline
 
 from tt_policy_nodes.messages.codec import SECOND, header, make, message_class, nanoseconds
-from tt_policy_nodes.messages.control import CONTROLLER_STATE
+from tt_policy_nodes.messages.control import ACTIVITY, CONTROLLER_STATE
 
 
 def assert_accepted(message, joints, now):
@@ -132,6 +132,21 @@ class ForwardController:
 
 
 _EMPTY_STATE = make(CONTROLLER_STATE)
+
+
+def transition_event(is_active):
+    """The last of the two that a controller publishes when it is switched."""
+    return make("lifecycle_msgs/msg/TransitionEvent", goal_state=_lifecycle_state(is_active))
+
+
+def activity(**are_active):
+    """The controller manager's list, from Jazzy on."""
+    states = [{"name": name, "state": _lifecycle_state(is_active)} for name, is_active in are_active.items()]
+    return make(ACTIVITY, controllers=states)
+
+
+def _lifecycle_state(is_active):
+    return {"id": 3, "label": "active"} if is_active else {"id": 2, "label": "inactive"}
 
 
 def played(output, joints, until, period=SECOND // 1000):

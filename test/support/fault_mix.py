@@ -4,11 +4,12 @@ A fault is a generator that yields for how long it lasts. The seed chooses the r
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 
 from support.closed_loop import ROUTES, SPEED, Loop, disagreeing, is_approached
+from support.host import START
 from support.policy import ARM, embodiment, key, urdf
 from tt_policy_nodes.messages.codec import SECOND, header, make
 
@@ -53,10 +54,10 @@ class FaultMix:
             loop.world.send("/robot_description", make("std_msgs/msg/String", data=endless))
         if others:
             loop.others["wheel"], loop.sensors["/tool"] = 0.0, self._tool
-        self.faults, self.unavoidable = Counter(), Counter()
+        self.faults, self.unavoidable = Counter(), defaultdict(list)
         self._lasting = {}  # name: when it ends, and its generator
-        self._changes = []  # when the controller's speed scaling or activation changed
-        self._reactivations = []  # the cycles
+        self._scalings = []  # when the controller's speed scaling changed, and by how much
+        self._in_doubt = []  # the cycles in which, for all that the node can tell, the driver may have restarted
         self._onto_the_arm = set()  # those in which a streamed command steps nowhere but to where the arm is
 
     def run(self, count):
@@ -90,6 +91,9 @@ class FaultMix:
     def _cycle(self):
         loop, before = self.loop, np.array(self.loop.positions)
         loop.cycle()
+        is_unseen = loop.impostor or "/joint_states" in loop.lost or loop.world.time != START + loop.elapsed
+        if is_unseen or not loop.controller.is_active:
+            self._in_doubt.append(len(loop.commands))
         if len(loop.commands) - 1 in loop.arrivals and loop.route == "stream":
             stepped = np.abs(np.subtract(*loop.commands[-2:])) > SPEED * 0.01
             if (np.abs(loop.commands[-1] - before)[stepped] <= SPEED * 0.02).all():
@@ -123,16 +127,13 @@ class FaultMix:
     def fault_controller_off(self):
         """By itself, or with its driver, and then the arm sags."""
         loop, with_driver = self.loop, self.random.random() < 0.5
-        self._changes.append(loop.elapsed)
-        loop.stop_driver() if with_driver else loop.controller.switch(False)
+        loop.stop_driver() if with_driver else loop.switch(False)
         yield self.random.uniform(0.8, 2) if with_driver else self.random.uniform(0.2, 1.5)
-        self._changes.append(loop.elapsed)
         if with_driver:
             loop.positions[1] -= self.random.uniform(0, 0.8)
             loop.start_driver()
         else:
-            loop.controller.switch(True)
-            self._reactivations.append(len(loop.commands))
+            loop.switch(True)
 
     def fault_scaling(self):
         if self.loop.route == "jazzy":
@@ -141,14 +142,13 @@ class FaultMix:
             self._scale(1.0)
 
     def _scale(self, factor):
-        self._changes.append(self.loop.elapsed)
+        self._scalings.append((self.loop.elapsed, abs(factor - self.loop.controller.scaling)))
         self.loop.controller.scaling = factor
 
     def fault_delay(self):
-        if self.loop.route != "stream":  # its controller would get two commands at once when the delay ends
-            self.loop.delay = self.random.uniform(0, 0.04)
-            yield self.random.uniform(0.5, 3)
-            self.loop.delay = 0.0
+        self.loop.delay = self.random.uniform(0, 0.04)
+        yield self.random.uniform(0.5, 3)
+        self.loop.delay = 0.0
 
     def fault_loss(self):
         """Of one datagram. Without reports nothing shows that a chunk was lost, so there it is a hold."""
@@ -199,12 +199,14 @@ class FaultMix:
 
     def _check(self):
         loop = self.loop
-        speeds = loop.speeds().max(axis=1)
-        for cycle in np.flatnonzero(speeds > SPEED * 1.01) + 1:
-            step = np.abs(np.subtract(loop.commands[cycle], loop.commands[cycle - 1])).max()
-            where = f"{self.name}: a step of {step:.4f} rad after {cycle * loop.period / SECOND:.3f} s"
-            assert step <= self._unavoidable_step(cycle), where
-            self.unavoidable[f"unavoidable steps, {loop.route}"] += 1
+        steps = np.abs(np.diff(loop.commands, axis=0, prepend=loop.commands[:1])).max(axis=1)
+        steps[loop.restarts] = 0  # the driver's own
+        limit = SPEED * (0.01 if loop.route == "stream" else loop.period / SECOND)
+        for cycle in np.flatnonzero(steps > limit * 1.01):
+            name, bound = self._allowance(cycle, steps[cycle])
+            where = f"{self.name}: a step of {steps[cycle]:.4f} rad after {cycle * loop.period / SECOND:.3f} s"
+            assert steps[cycle] <= bound * 1.01, where
+            self.unavoidable[name].append(steps[cycle])
         assert np.ptp(loop.commands[-20:], axis=0).max() == 0, f"{self.name}: the arm moves after the node's end"
         if self.has_others:
             path = [message.pose.position.x for message in loop.world.messages("/target")]
@@ -213,23 +215,23 @@ class FaultMix:
             for velocities in (base, [message.data[0] for message in loop.world.messages("/wheel")]):
                 assert np.abs(velocities).max() <= _BASE_SPEED and velocities[-1] == 0, f"{self.name}: a velocity"
 
-    def _unavoidable_step(self, cycle):
-        """What no sender can prevent. docs/robot.md lists these."""
+    def _allowance(self, cycle, step):
+        """The name and the bound of a step that no sender can prevent. docs/robot.md gives the reasons."""
         loop = self.loop
         if cycle not in loop.arrivals:
-            return 0.0
-        sent, message = loop.arrivals[cycle]
+            return None, 0.0
         if loop.route == "stream":
             earlier = max((each for each in loop.arrivals if each < cycle), default=0)
-            if any(earlier < each <= cycle for each in self._reactivations):
-                # The following error that a healthy arm is allowed: the limit, its lag and its measurement's age.
-                return 0.2 + (0.3 + 0.03 + loop.return_delay + max(-loop.skew / SECOND, 0)) * SPEED
-            if cycle - earlier > 4 and cycle in self._onto_the_arm:
-                return math.inf  # after a pause, the controller may have been restarted there
-            return SPEED * 0.0202 if cycle - earlier > 2 else 0.0  # a command was lost
+            travel = SPEED * 0.01 * (1 + sum(loop.missed[each] for each in range(earlier + 1, cycle + 1)))
+            was_in_doubt = cycle - earlier > 4 and any(earlier < each <= cycle for each in self._in_doubt)
+            if step > travel and was_in_doubt and cycle in self._onto_the_arm:
+                return "steps onto the arm", step
+            return "commands lost or bunched", travel
+        (sent, message), travel = loop.arrivals[cycle], SPEED * loop.period / SECOND
         if is_approached(message):
-            return 0.0
-        # The controller has changed, and the message was sent before a report of that could come.
+            return "double cycles", travel * (1 + loop.doubles(message))
+        # Scaling has held the cursor back, or let it go, since the last report that could reach the sender.
         heard = sent - _UNHEARD - loop.return_delay * SECOND
         arrived = (cycle - 4 - sum(each < cycle for each in loop.restarts)) * loop.period
-        return SPEED * (arrived - heard) / SECOND if any(heard <= it <= arrived for it in self._changes) else 0.0
+        slip = sum(change * (arrived - time) for time, change in self._scalings if heard <= time <= arrived)
+        return "scalings in flight", travel + SPEED * slip / SECOND

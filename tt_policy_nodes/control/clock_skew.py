@@ -15,6 +15,7 @@ class ClockSkew:
     def __init__(self) -> None:
         self.offset = 0  # added to our stamps. It stays as it is during a motion, or the curves would not meet
         self._samples: deque[tuple[int, int]] = deque(maxlen=200)  # an arrival, and its stamp's lead on it
+        self._unstamped = 0  # a further lead of the controller's clock, which only its motion shows
 
     def add(self, stamp: int, arrival: int) -> None:
         self._samples.append((arrival, stamp - arrival))
@@ -23,6 +24,11 @@ class ClockSkew:
 
     def clear(self) -> None:
         self._samples.clear()
+        self._unstamped = 0
+
+    def saw_early(self, early: int) -> None:
+        """The robot plays our curve this much sooner than `ahead` explains: another clock stamps its joints."""
+        self._unstamped += early
 
     def settle(self, longest_delay: int | None = None) -> None:
         """Choose the offset, at rest. Old stamps show a clock that is behind only if their delay has a bound."""
@@ -42,8 +48,8 @@ class ClockSkew:
 
     def step(self) -> int:
         """By how much the robot's clock has got ahead since `settle`, if that is too much to allow for."""
-        drift = self._samples[-1][1] - self.offset if self._samples else 0
+        drift = self._samples[-1][1] + self._unstamped - self.offset if self._samples else 0
         return drift if drift > _STEP else 0
 
     def _leads(self) -> list[int]:
-        return [lead for _, lead in self._samples]
+        return [lead + self._unstamped for _, lead in self._samples]

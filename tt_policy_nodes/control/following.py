@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tt_policy_nodes.control.curve import SECOND
+from tt_policy_nodes.control.curve import SECOND, Curve
 from tt_policy_nodes.control.groups import Group
 from tt_policy_nodes.control.limits import Limits
 
@@ -98,6 +98,20 @@ def was_displaced(before: Sighting | None, after: Sighting, is_gripper: np.ndarr
     if after.time - before.time < 2 * LAG:  # too soon for a restart, and the joint may be on its way
         is_kept |= _outside(np.array([before.measured, before.command, after.command]), after.measured) <= _UNMOVED
     return ~is_kept
+
+
+def earliness(curve: Curve, now: int, measured: np.ndarray, moved: np.ndarray, span: int) -> int:
+    """By how long the robot is ahead of `curve`, which no servo can be; else 0. In the last `span` it has `moved`.
+
+    Both are NaN in the columns that tell nothing.
+    """
+    ahead = np.arange(0, LAG, SECOND // 500)
+    places = curve.sample(now + ahead)[0]
+    gaps = np.abs(np.nan_to_num(places - measured)).max(axis=1)
+    best = int(gaps.argmin())
+    travel = places[best] - curve.at(now + int(ahead[best]) - span)[0]
+    moves_alike = np.abs(np.nan_to_num(travel - moved)).max() < 0.3 * np.abs(np.nan_to_num(moved)).max()
+    return int(ahead[best]) if moves_alike and gaps[best] < 0.1 * gaps[0] else 0
 
 
 def _outside(rows: np.ndarray, measured: np.ndarray) -> np.ndarray:

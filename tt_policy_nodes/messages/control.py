@@ -2,6 +2,7 @@
 
 CONTROLLER_STATE = "control_msgs/msg/JointTrajectoryControllerState"
 CONTROLLER_STATE_HEAD = f"{CONTROLLER_STATE}Head"  # our name for its first bytes, which every release shares
+ACTIVITY = "controller_manager_msgs/msg/ControllerManagerActivity"  # from Jazzy on
 
 _PARTS = ("reference", "feedback", "error", "output")
 _FIELDS = (
@@ -15,4 +16,6 @@ _FIELDS = (
 DEFINITIONS = {
     CONTROLLER_STATE: "\n".join(_FIELDS),
     CONTROLLER_STATE_HEAD: "\n".join([*_FIELDS[:2], "float64[] positions", "float64[] velocities"]),
+    ACTIVITY: "std_msgs/Header header\nNamedLifecycleState[] controllers\nNamedLifecycleState[] hardware_components",
+    "controller_manager_msgs/msg/NamedLifecycleState": "string name\nlifecycle_msgs/State state",
 }

@@ -1,4 +1,4 @@
-"""A blocked arm, a sagged one and SIGHUP over DDS, with the controller's model on the wall clock."""
+"""A blocked arm, a sagged one, a switched controller and SIGHUP over DDS, with the model on the wall clock."""
 
 import signal
 import sys
@@ -7,16 +7,17 @@ import numpy as np
 import yaml
 
 from support.closed_loop import SPEED, STATE
-from support.controller import TrajectoryController
+from support.controller import TrajectoryController, activity, transition_event
 from support.policy import ARM, TRAJECTORY, joint_state, picture, robot_with
 from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.messages.endpoints import Qos
+from tt_policy_nodes.nodes.policy.lifecycle import TRANSITION_EVENT
 
 ROBOT = robot_with(
     max_age=1.0,
     actions={
         "arm": {"trajectory_topic": TRAJECTORY, "max_speed": SPEED},
-        "base": {"twist": "linear_x", "twist_topic": "/cmd_vel", "max_speed": 1.0},
+        "base": {"twist": "linear_x", "twist_topic": "/base/cmd_vel", "max_speed": 1.0},
     },
 )
 
@@ -60,7 +61,7 @@ def test_blocked_sagged_and_hung_up_the_controllers_command_never_steps(ros, tmp
 
     (tmp_path / "robot.yaml").write_text(yaml.safe_dump(ROBOT))
     arm, diagnostics = Arm(ros), ros.record("/diagnostics", "diagnostic_msgs/msg/DiagnosticArray")
-    twists = ros.record("/cmd_vel", "geometry_msgs/msg/TwistStamped")
+    twists = ros.record("/base/cmd_vel", "geometry_msgs/msg/TwistStamped")
     values = {"robot": tmp_path / "robot.yaml", "instruction": "wave", "autostart": True, "command_rate": 30.0}
     values |= {"command_delay": 0.3, "replan_interval": 0.5}  # a test machine may be busy
     file = ros.parameter_file({"/**": values})
@@ -77,6 +78,14 @@ def test_blocked_sagged_and_hung_up_the_controllers_command_never_steps(ros, tmp
     until_said("is stale")
     arm.positions[0] -= 0.8
     arm.controller.switch(True, arm.positions)
+    until_running()
+
+    ros.send("/controller_manager/activity", activity(base=False), Qos(transient_local=True))
+    until_said("/base is inactive")
+    ros.until(lambda: twists[-1].twist.linear.x == 0)
+    events = ros.peer.publisher("/base/transition_event", TRANSITION_EVENT, Qos())
+    ros.until(events.has_subscribers)
+    events.publish(transition_event(True))
     until_running()
 
     states = ros.record("/groot_policy/state", "std_msgs/msg/String", Qos(transient_local=True))

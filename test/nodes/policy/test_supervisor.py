@@ -66,6 +66,26 @@ def test_an_arm_that_is_pushed_away_at_rest_gets_a_command_that_glides_to_it(tmp
     assert_no_step(loop)
 
 
+@pytest.mark.parametrize("route", ["jazzy", "stream"])
+def test_disabling_a_blocked_arm_before_the_supervisor_holds_takes_the_command_back(tmp_path, route):
+    loop = Loop(tmp_path, route, ramp).run(1)
+    loop.blocked = {0}
+    assert loop.run(0.65).state == "running"
+    loop.enable(False)
+
+    assert loop.run(0.8).commands[-1] == pytest.approx(loop.positions, abs=1e-6)
+    assert_no_step(loop)
+
+
+def test_a_stream_that_ran_on_after_its_driver_died_resumes_at_the_measured_pose(tmp_path):
+    loop = Loop(tmp_path, "stream", ramp).run(1)
+    loop.stop_driver()
+    loop.run(0.4).enable()  # a second look at one measurement must not make it a new one
+    loop.run(0.3).start_driver()
+
+    assert_resumes(loop.run(0.1))
+
+
 def test_a_limit_in_the_robot_file_replaces_the_default(tmp_path):
     loop = Loop(tmp_path, "stream", ramp, {"max_following_error": 0.02}, auto_resume=False).run(1)
     loop.blocked = {0}
@@ -203,6 +223,15 @@ def test_a_robot_whose_clock_is_off_moves_without_steps(tmp_path, route, skew):
     assert enabled and (skew < 0 or "ahead of the node's clock" in reply)
     assert_no_step(loop.run(1.8))
     assert loop.is_moving and "Holding" not in loop.said
+
+
+def test_a_controller_whose_clock_is_ahead_of_the_joints_stamps_is_seen_from_their_motion(tmp_path):
+    loop = Loop(tmp_path, "unwatched", period=0.001)
+    cycle = loop.controller.cycle
+    loop.controller.cycle = lambda now, measured: cycle(now + SECOND // 10, measured)
+
+    assert_no_step(loop.run(2.5))
+    assert loop.is_moving and "does not follow" not in loop.said
 
 
 def test_an_action_in_degrees_is_not_sent_as_radians(tmp_path):

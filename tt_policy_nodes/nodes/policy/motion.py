@@ -118,6 +118,16 @@ class Motion:
         if is_enabled and not self.has_let_go:
             self.supervisor.check(now)
 
+    def resting_place(self, group: Group, now: int) -> np.ndarray | None:
+        """The command that is still in force, a person's included, or else the measured pose."""
+        output, measured = self.outputs.of_group.get(group.name), self._inputs.measured(group.name, now)
+        if output and (inherited := self._inherited.get(group.name)) is not None:
+            inherited = inherited if measured is None else np.where(np.isnan(inherited), measured, inherited)
+            if not np.isnan(inherited).any():
+                output.displace(group, inherited, now)
+        command = output.command(group, now) if output else None
+        return measured if command is None else command
+
     def start(self, chunk: ActionChunk, now: int) -> bool:
         """Set off from where the controllers are. False, and no change, while that is in doubt.
 
@@ -126,7 +136,6 @@ class Motion:
         lead = self.outputs.lead
         if self.is_stopping or self._prepare(now, lead) is None:
             return False
-        self._inherit(now)
         rest = {}
         for name, group in self.timeline.groups.items():
             if (place := self.resting_place(group, now)) is not None:
@@ -175,7 +184,7 @@ class Motion:
         """Stop, and take the command back to a robot that has not followed it."""
         astray = self.supervisor.astray
         if self.is_moving:
-            self._stop(Stop(now, yields=bool(astray)), now)
+            self._stop(Stop(now, yields=bool(astray) or self.supervisor.seems_blocked(now)), now)
         elif astray and self.outputs.are_settled:
             for group, position in astray:
                 output = self.outputs.of_group[group.name]
@@ -228,19 +237,6 @@ class Motion:
                 return None
             playing.update(curves)
         return playing
-
-    def _inherit(self, now: int) -> None:
-        for name, command in self._inherited.items():
-            if (measured := self._inputs.measured(name, now)) is not None:
-                command = np.where(np.isnan(command), measured, command)
-            if not np.isnan(command).any():
-                self.outputs.of_group[name].displace(self.timeline.groups[name], command, now)
-
-    def resting_place(self, group: Group, now: int) -> np.ndarray | None:
-        """The command that is still in force, or else the measured pose."""
-        output = self.outputs.of_group.get(group.name)
-        command = output.command(group, now) if output else None
-        return self._inputs.measured(group.name, now) if command is None else command
 
     def _stop(self, stop: Stop, now: int) -> None:
         for output in self.outputs:

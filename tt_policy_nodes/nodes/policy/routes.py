@@ -34,6 +34,11 @@ class Output:
         """No stop is under way."""
         return True
 
+    @property
+    def is_interrupted(self) -> bool:
+        """The controller is being switched, so our last command may not be the one in force."""
+        return False
+
     def warnings(self) -> list[str]:
         """For the reply to ~/enable."""
         return []

@@ -1,4 +1,4 @@
-"""A stream of commands to a controller that applies each as it comes, and reports nothing."""
+"""A stream of commands to a controller that applies each as it comes, and does not report what it commands."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.policy import controllers
 from tt_policy_nodes.nodes.policy.inputs import RobotInputs
+from tt_policy_nodes.nodes.policy.lifecycle import Lifecycle
 from tt_policy_nodes.nodes.policy.routes import Output, Stop
 from tt_policy_nodes.rotations import aligned, unit
 
@@ -36,6 +37,7 @@ class StreamOutput(Output):
         self._ticked: int | None = None
         self._period = SECOND / self._settings.command_rate  # as it really is: a simulator's clock may be coarser
         self._wanted_type = self._publisher.type
+        self._lifecycle = None if self._settings.open_loop else Lifecycle(host, self._publisher.topic)
 
     @property
     def is_settled(self) -> bool:
@@ -44,6 +46,10 @@ class StreamOutput(Output):
     @property
     def message_type(self) -> str:
         return self._publisher.type
+
+    @property
+    def is_interrupted(self) -> bool:
+        return bool(self._lifecycle and self._lifecycle.problem)
 
     def look_at_graph(self) -> None:
         if self._route != "twist_topic" or any("stamped" in it.action.model_fields_set for it in self.groups):
@@ -63,10 +69,14 @@ class StreamOutput(Output):
             return [f"{self._publisher.topic} is read as {min(wanted)}, and carries {self._publisher.type}."]
         return [] if self._publisher.has_subscribers() else [f"No controller listens on {self._publisher.topic}."]
 
+    def poll(self, now: int) -> None:
+        if self._lifecycle:
+            self._lifecycle.poll(now)
+
     def problem(self, now: int) -> str | None:
         if self._wanted_type != self._publisher.type:
             return f"{self._publisher.topic} is now read as {self._wanted_type}."
-        return None
+        return self._lifecycle.problem if self._lifecycle else None
 
     def command(self, group: Group, now: int) -> np.ndarray | None:
         return self._last.get(group.name)
@@ -93,7 +103,7 @@ class StreamOutput(Output):
         elapsed = self._elapsed(now)
         if self._timeline.end is not None:
             self._last.update({it.name: self._towards(it, self._planned(it, now), elapsed) for it in self.groups})
-        elif self._is_unmeasured(now):
+        elif self._must_pause(now):
             self._stops, self._repeat_until = {}, None
             return
         for group in self.groups:
@@ -121,12 +131,14 @@ class StreamOutput(Output):
         for group in self.groups:
             self._stop_group(group, stop, now)
         self._repeat_until = None if self._settings.open_loop else now + _REPEAT
-        if not self._is_unmeasured(now):
+        if not self._must_pause(now):
             self._publish(now)
 
     def lose_time(self, reached: int, now: int) -> None:
         self._stops = {name: curve.retimed(reached, now, 1) for name, curve in self._stops.items()}
         self._ticked, self._repeat_until = now, None if self._repeat_until is None else now + _REPEAT
+        if self._lifecycle:
+            self._lifecycle.lose_time(now)
 
     def flush(self, now: int) -> None:
         if moving := [it.name for it in self.groups if it.is_velocity and it.name in self._stops]:
@@ -194,11 +206,12 @@ class StreamOutput(Output):
         self._timeline.position_hits[group.name] += int(blocked.any())
         return np.where(blocked, 0.0, command)
 
-    def _is_unmeasured(self, now: int) -> bool:
-        """A driver that restarts would apply our position whole, wherever the robot has sagged to. Zeros must go on."""
+    def _must_pause(self, now: int) -> bool:
+        """A controller that comes back would apply our position whole, wherever the robot is. Zeros must go on."""
         if self._settings.open_loop or any(group.is_velocity for group in self.groups):
             return False
-        return any(group.is_placed and not self._inputs.is_measured(group.name, now) for group in self.groups)
+        unmeasured = (group.is_placed and not self._inputs.is_measured(group.name, now) for group in self.groups)
+        return self.is_interrupted or any(unmeasured)
 
     def _publish(self, now: int) -> None:
         if all(group.name in self._last for group in self.groups):

@@ -20,6 +20,7 @@ _PAUSE = SECOND  # after a following error, before the robot may try again
 _FIRST_NUDGE, _LARGEST_NUDGE, _FREE_AGAIN = 0.05, 0.25, 0.015
 _TRIES_OF_A_SIZE = 4
 _MOVED_ON = 0.01  # a joint that was displaced is followed further, in steps of this
+_GLANCE, _STANDING = 3 * SECOND // 20, 0.002  # a joint stands if in this time it moves less than this
 
 
 @dataclass
@@ -52,7 +53,7 @@ class _Watch:
         self.seen: Sighting | None = None  # when the last measurement came
         self.was_unseen = False  # since then
         self.loose: np.ndarray | np.bool_ | bool = False  # the columns that have moved without us, until a start
-        self.age = 0  # of the measurement at the last check
+        self.measured_at = 0  # the time of the last check's measurement
         self.stuck: _Stuck | None = None
         self._limits: Limits | None = None
         self._error_limits = np.zeros(0)
@@ -99,12 +100,23 @@ class Supervisor:
         stuck = (watch.describe(watch.stuck.deviation) for watch in self._watches if watch.stuck)
         self.warning = next((f"Trying again. {text}" for text in stuck), None)
 
+    def seems_blocked(self, now: int) -> bool:
+        """Whether a joint stands still beyond its limit. It may only be late, so this can shape a stop and no more."""
+        for watch in (watch for watch in self._watches if watch.group.has_joints):
+            name, command = watch.group.name, watch.output.command(watch.group, now)
+            measured, before = self._inputs.measured(name, now), self._inputs.measured(name, now, _GLANCE)
+            if command is not None and measured is not None and before is not None:
+                limits = self._timeline.limits[name]
+                is_far = np.abs(limits.nearest_turn(measured, command) - command) > watch.error_limits(limits)
+                if (is_far & (np.abs(measured - before) < _STANDING)).any():
+                    return not self._only_reports
+        return False
+
     def look_away(self) -> None:
         """The policy is disabled, and anything may move the robot."""
         self.fault, self.warning, self.astray, self._pause = None, None, [], None
         for watch in self._watches:
             watch.was_unseen, watch.stuck = True, None
-            watch.error.clear()
 
     def forget_time(self) -> None:
         for watch in self._watches:
@@ -114,7 +126,8 @@ class Supervisor:
     def _follow(self, watch: _Watch, now: int) -> str | None:
         """Why the group does not follow, if so."""
         group, limits = watch.group, self._timeline.limits[watch.group.name]
-        measured, command = self._inputs.measured(group.name, now), watch.output.command(group, now)
+        measured = None if watch.output.is_interrupted else self._inputs.measured(group.name, now)
+        command = watch.output.command(group, now)
         if measured is None or command is None:
             watch.was_unseen |= measured is None
             watch.error.clear()
@@ -138,9 +151,9 @@ class Supervisor:
     def _find_again(self, watch: _Watch, sighting: Sighting, age: int, error_limit: np.ndarray) -> bool:
         """Whether the group has moved while it was not seen. Its output is then told where it is."""
         was_unseen, before, now = watch.was_unseen, watch.seen, sighting.time
-        if age <= watch.age and not was_unseen:  # an older measurement does not belong with this command
+        if now - age != watch.measured_at and not was_unseen:  # an older measurement does not belong with this command
             watch.seen = sighting
-        watch.age, watch.was_unseen = age, False
+        watch.measured_at, watch.was_unseen = now - age, False
         is_pose = watch.group.kind == "pose"
         if self._timeline.end is not None:
             watch.loose = False

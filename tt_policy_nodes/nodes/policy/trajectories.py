@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from tt_policy_nodes.control.curve import Curve, chained, side_by_side
-from tt_policy_nodes.control.following import LAG
+from tt_policy_nodes.control.following import LAG, earliness
 from tt_policy_nodes.control.groups import Group
 from tt_policy_nodes.control.limits import Limits, concatenated
 from tt_policy_nodes.control.playback import SLOWEST
@@ -238,13 +238,17 @@ class TrajectoryOutput(Output):
     def _join_unwatched(self, playing: Curve, wanted: Curve, now: int) -> None:
         """A splice steps unless the controller is on our curve, and only the robot's moving towards it shows that.
         In doubt, the controller finds its own way to a later knot."""
-        link, position = self.link, playing.at(now)[0]
+        link, cursor = self.link, now + self.link.skew.ahead
+        position = playing.at(cursor)[0]
         measured = self._measured(now, position)
         moved = measured - self._measured(now, position, _STALL_TIME)
-        gaps, travel = np.nan_to_num(position - measured), np.abs(position - playing.at(now - _STALL_TIME)[0])
+        gaps, travel = np.nan_to_num(position - measured), np.abs(position - playing.at(cursor - _STALL_TIME)[0])
         worst = int(np.abs(gaps).argmax())
         gap, places = abs(gaps[worst]), np.array([position, position - gaps])
         is_following = gap < _STALL_GAP or not moved[worst] * np.sign(gaps[worst]) <= _CLOSING * gap
+        if not is_following and (early := earliness(playing, cursor, measured, moved, _STALL_TIME)):
+            link.skew.saw_early(early)  # this splice is too short for that, and the next chunk's will not be
+            return
         if not is_following or travel.max() > _STALL_GAP:
             self._standing = None if is_following else places[1]
         if not is_following and (sent := bridged(wanted, places, now + self._lead, self._limits().speed)):

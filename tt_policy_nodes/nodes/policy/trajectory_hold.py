@@ -141,7 +141,8 @@ class TrajectoryHold:
         if self._attempts:
             position, velocity = position if earlier is None else earlier, np.zeros_like(velocity)
         measured = self._measured(now, position, 0)
-        others = [planned.at(time)[0] for time in (now - link.skew.behind, now, now + link.lead)]
+        behind = max(link.skew.behind, link.was_behind if self._lost_time else 0)
+        others = [planned.at(time)[0] for time in (now - behind, now, now + link.lead)]
         others += [*self.places, position, np.where(np.isnan(measured), position, measured)]
         if link.report is not None:
             others.append(link.report.positions)

@@ -31,6 +31,7 @@ class TrajectoryLink:
         self.playback, self.skew = Playback(), ClockSkew()
         self.report: Report | None = None  # the newest
         self.is_resting = False  # by the last two reports
+        self.was_behind = 0  # the controller's clock, before ours last jumped
         self.state = None if settings.open_loop else _subscribe(host, self.publisher.topic, groups, self.joints)
         self._groups = groups
         self._delay = 0 if settings.open_loop else round(settings.command_delay * SECOND)
@@ -64,6 +65,7 @@ class TrajectoryLink:
 
     def forget_time(self) -> None:
         self.report, self.is_resting = None, False
+        self.was_behind = self.skew.behind or self.was_behind
         self.skew.clear()
         if self.state:
             self.state.forget_time()
