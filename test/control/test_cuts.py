@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from support.paths import ROOT
+from support.policy import STREAM, TRAJECTORY, Rig, robot_with
 from tt_policy_nodes.control.cuts import cut_embodiment, cut_policy
 from tt_policy_nodes.control.groups import action_groups
 from tt_policy_nodes.control.robot_file import load_robot, parse_robot
@@ -79,6 +81,22 @@ def test_a_policy_gets_the_joined_state_and_its_answer_is_cut():
         "jaw": [109],
         "arm": [100, 101, 102, 103, 104],
     }
+
+
+def test_the_node_sends_each_part_to_its_controller(tmp_path):
+    file = robot_with()
+    file["state"] = {name: {"topic": "/joint_states", "joints": [name]} for name in ("elbow", "shoulder")}
+    file["state"]["elbow"]["scale"] = 2
+    file["actions"] = {"elbow": {"command_topic": STREAM}, "shoulder": {"trajectory_topic": TRAJECTORY}}
+    whole = replace(vectors({"state": 2}, {"action": 2}), cameras=("front",), rows=16)
+    rig = Rig(tmp_path, file, whole, lambda seconds, call: {"action": np.tile([0.6, 1.1], (16, 1))})
+    rig.positions.update(elbow=0.25, shoulder=1.0)
+    rig.run(1)
+    assert rig.policy.calls[0].state["state"].tolist() == [[0.5, 1.0]]
+    trajectory = rig.world.output[TRAJECTORY][-1][1]
+    assert rig.stream()[1][-1] == pytest.approx([0.3], abs=1e-3)  # both are still easing in
+    assert list(trajectory.points[-1].positions) == pytest.approx([1.1], abs=1e-3)
+    assert list(trajectory.joint_names) == ["shoulder"]
 
 
 def test_a_checkpoints_own_keys_need_no_order():

@@ -24,6 +24,7 @@ COMMANDS = {
     "run": "run the policy node, the planner node or both",
     "task": "give the policy node a task, and wait for its end",
     "device": "start the device server, or show its status",
+    "serve": "answer Isaac-GR00T's policy clients over ZeroMQ",
     "replay": "run the nodes on a bag, and compare the result",
     "export": "make LeRobot episodes from a bag",
     "score": "judge the planner's plans against the drive that a bag recorded",

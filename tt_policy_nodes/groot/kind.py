@@ -12,6 +12,7 @@ from tt_policy_nodes.groot.checkpoint.config import checkpoint_folder
 from tt_policy_nodes.groot.checkpoint.description import Description
 from tt_policy_nodes.groot.checkpoint.lerobot import LeRobotFiles
 from tt_policy_nodes.groot.checkpoint.metadata import MetadataFile
+from tt_policy_nodes.groot.checkpoint.processor import ProcessorFiles
 from tt_policy_nodes.groot.inputs.tokenizer import find_tokenizer
 from tt_policy_nodes.groot.nvidia import nvidia_n15, nvidia_n16
 from tt_policy_nodes.groot.policy import GrootPolicy
@@ -48,6 +49,10 @@ class GrootCheckpoint(Checkpoint):
 
     def data_configs(self, tag: str) -> list[str] | None:
         return self._metadata.fitting_data_configs(tag) if self._metadata else None
+
+    def recorded_modalities(self, tag: str) -> dict[str, dict[str, Any]]:
+        robots = self._files.robots
+        return robots.recorded_modalities(tag) if isinstance(robots, ProcessorFiles) else {}
 
     def store_tokenizer(self, source: str | None) -> Path | None:
         tokenizer = find_tokenizer(source, self._files.tokenizer_folder, self._files.config)

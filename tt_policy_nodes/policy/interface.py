@@ -78,6 +78,10 @@ class Checkpoint(ABC):
         """The stock data configs that fit, or None if the checkpoint needs none."""
         return None
 
+    def recorded_modalities(self, tag: str) -> Mapping[str, Mapping[str, Any]]:
+        """The fields of NVIDIA's modality configs, as far as the checkpoint records them in that form."""
+        return {}
+
     def store_tokenizer(self, source: str | None) -> Path | None:
         """Keep a tokenizer that the checkpoint lacks for later starts, and give its folder."""
         return None

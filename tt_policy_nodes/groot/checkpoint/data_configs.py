@@ -27,6 +27,7 @@ class Keys(BaseModel):
     action_indices: ActionFrames | None = None
     video_history: Annotated[tuple[int, ...], Field(min_length=1)] = (0,)
     state_history: Annotated[tuple[int, ...], Field(min_length=1)] = (0,)
+    language_key: str = ""  # the instruction's name in the dataset, and in a client's request
 
     def action_frames(self, horizon: int) -> tuple[int, ...]:
         rows = self.rows if "rows" in self.model_fields_set else None
@@ -35,7 +36,13 @@ class Keys(BaseModel):
         return self.action_indices or tuple(range(rows or horizon))
 
 
-def _keys(cameras: str, state: str, actions: str | None = None, state_mode: str = "min_max") -> Keys:
+def _keys(
+    cameras: str,
+    state: str,
+    actions: str | None = None,
+    state_mode: str = "min_max",
+    text: str = "human.action.task_description",
+) -> Keys:
     """From names with an optional `:mode`."""
 
     def modes(names: str, default: str) -> dict[str, str]:
@@ -45,10 +52,12 @@ def _keys(cameras: str, state: str, actions: str | None = None, state_mode: str 
         "cameras": cameras.split(),
         "state": modes(state, state_mode),
         "actions": modes(actions or state, "min_max"),
+        "language_key": f"annotation.{text}",
     }
     return Keys.model_validate(content)
 
 
+_TASK = "human.task_description"
 _ARMS = "left_arm right_arm left_hand right_hand"
 _GENIE = " ".join(
     f"{part}_position"
@@ -61,19 +70,22 @@ def _both_sides(names: str) -> str:
 
 
 STOCK = {
-    "so100": _keys("webcam", "single_arm gripper"),
-    "so100_dualcam": _keys("front wrist", "single_arm gripper"),
+    "so100": _keys("webcam", "single_arm gripper", text=_TASK),
+    "so100_dualcam": _keys("front wrist", "single_arm gripper", text=_TASK),
     "fourier_gr1_arms_only": _keys("ego_view", _ARMS, state_mode="sincos"),
-    "fourier_gr1_arms_waist": _keys("ego_view", f"{_ARMS} waist", state_mode="sincos"),
+    "fourier_gr1_arms_waist": _keys("ego_view", f"{_ARMS} waist", state_mode="sincos", text="human.coarse_action"),
     "fourier_gr1_full_upper_body": _keys("front_view", f"{_ARMS} waist neck"),
-    "unitree_g1": _keys("rs_view", _ARMS),
-    "unitree_g1_full_body": _keys("rs_view", f"left_leg right_leg waist {_ARMS}", _ARMS),
+    "unitree_g1": _keys("rs_view", _ARMS, text=_TASK),
+    "unitree_g1_full_body": _keys("rs_view", f"left_leg right_leg waist {_ARMS}", _ARMS, text=_TASK),
     "oxe_droid": _keys(
         "exterior_image_1 exterior_image_2 wrist_image",
         "eef_position eef_rotation:rot6d gripper_position",
         "eef_position_delta:none eef_rotation_delta:axis_angle gripper_position:binary",
+        text="language.language_instruction",
     ),
-    "agibot_genie1": _keys("top_head hand_left hand_right", _GENIE, f"{_GENIE} robot_velocity"),
+    "agibot_genie1": _keys(
+        "top_head hand_left hand_right", _GENIE, f"{_GENIE} robot_velocity", text="language.action_text"
+    ),
     "single_panda_gripper": _keys(
         "left_view right_view wrist_view",
         "end_effector_position_relative end_effector_rotation_relative:rot6d_min_max gripper_qpos "

@@ -114,6 +114,7 @@ class MetadataFile:
             slot=_SLOTS[tag],
             camera_sizes=sizes,
             action_frames=frames,
+            language_key=keys.language_key,
         )
 
 

@@ -142,6 +142,11 @@ class ProcessorFiles:
             language_key=next(iter(modalities.language.modality_keys), ""),
         )
 
+    def recorded_modalities(self, tag: str) -> dict[str, dict[str, Any]]:
+        modalities = validated(_Modalities, self._settings.modality_configs[tag], f"{self._path}, embodiment {tag}")
+        parts = {"video": modalities.video, "state": modalities.state, "action": modalities.action}
+        return {name: part.model_dump(mode="json", exclude={"exclude_state"}) for name, part in parts.items()}
+
     def _state_key(self, name: str, modality: _Modality, statistics: Statistics) -> StateKey:
         own, scale = statistics / "state" / name, Scale()
         if self._settings.apply_sincos_state_encoding and name in (modality.sin_cos_embedding_keys or ()):
