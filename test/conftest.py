@@ -46,6 +46,14 @@ def demo_files(tmp_path_factory):
     return write_files(tmp_path_factory.mktemp("demo"), "torch").parent
 
 
+@pytest.fixture(scope="session")
+def small_planner(tmp_path_factory):
+    """The folder of a planner that runs in milliseconds, as a parameter names it. Tests must not change it."""
+    from support.autoware import write_small_model
+
+    return str(write_small_model(tmp_path_factory.mktemp("planner")))
+
+
 @pytest.fixture
 def ros(tmp_path):
     """See support/ros.py."""

@@ -242,6 +242,10 @@ class Drive:
         return self.all(topic)[-1]
 
     @property
+    def plans(self):
+        return len(self.all("output/trajectories"))
+
+    @property
     def scene(self):
         return self.planner.scenes[-1]
 

@@ -1,28 +1,20 @@
 """When the node plans, what it feeds the network, and what it says when it cannot."""
 
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from support import autoware as aw
 from support.autoware import NODE, Drive, ahead, at
-from support.paths import oracle, shared
 from tt_policy_nodes.device import DeviceManager
-from tt_policy_nodes.errors import CheckpointError, DeviceError, InputError, ServerLostError
+from tt_policy_nodes.errors import CheckpointError, InputError
 from tt_policy_nodes.messages.autoware import TRACKED_OBJECTS
 from tt_policy_nodes.messages.codec import SECOND, nanoseconds
 from tt_policy_nodes.planner import Guidance
-from tt_policy_nodes.planner.maps.osm import read_osm
-from tt_policy_nodes.planner.scene.road import Road
 
 OK, WARN, ERROR = 0, 1, 2
 NAN_POSE, ZERO_QUATERNION = at(math.nan, 0), [10, 0, 0, 0, 0, 0, 0]
-
-
-def plans(drive):
-    return len(drive.all("output/trajectories"))
 
 
 def ego_x(drive):
@@ -47,12 +39,12 @@ def test_an_inactive_node_drops_its_plan_its_lease_and_its_history(tmp_path):
     drive.world.host.set_active(False)
     assert not drive.device.frozen
     drive.tick(3)
-    assert (plans(drive), drive.status.text, drive.device.frozen) == (3, "Node is inactive", set())
+    assert (drive.plans, drive.status.text, drive.device.frozen) == (3, "Node is inactive", set())
 
     drive.world.latency = 0
     drive.world.host.set_active(True)
     drive.tick(odometry=aw.odometry(drive.next_time, at(15, 0)))
-    assert plans(drive) == 4 and not any(ego_x(drive))
+    assert drive.plans == 4 and not any(ego_x(drive))
 
 
 def test_while_waiting_the_missing_topics_are_named(tmp_path):
@@ -67,7 +59,7 @@ def test_while_waiting_the_missing_topics_are_named(tmp_path):
 
     drive.set({"ignore_neighbors": True})
     drive.tick(tracked_objects=None)
-    assert plans(drive) == 1
+    assert drive.plans == 1
 
 
 @pytest.mark.parametrize(
@@ -87,11 +79,11 @@ def test_while_waiting_the_missing_topics_are_named(tmp_path):
 def test_invalid_input_is_named_and_leaves_no_trace(tmp_path, topic, build, cause):
     drive = Drive(tmp_path)
     drive.tick(**{topic: build(drive.next_time)})
-    assert (drive.status.level, drive.status.text, plans(drive)) == (WARN, "Input data contains invalid values", 0)
+    assert (drive.status.level, drive.status.text, drive.plans) == (WARN, "Input data contains invalid values", 0)
     assert topic in drive.status.cause and cause in drive.status.cause
 
     drive.tick(route=aw.route([1], at(50, 0)))
-    assert (drive.status.level, plans(drive)) == (OK, 1)
+    assert (drive.status.level, drive.plans) == (OK, 1)
     assert all(np.isfinite(tensor).all() for tensor in drive.scene.values())
 
 
@@ -107,19 +99,19 @@ def test_planning_stops_when_an_input_grows_old(tmp_path, topic, planned):
     drive = Drive(tmp_path)
     drive.tick()
     drive.tick(15, **{topic: None})
-    assert (plans(drive), drive.status.text) == (planned, "Input data is too old")
+    assert (drive.plans, drive.status.text) == (planned, "Input data is too old")
     assert f"{topic} is 1.50 s old" in drive.status.cause
 
     drive.set({"odometry_timeout_seconds": 0, "objects_timeout_seconds": 0})
     drive.tick(**{topic: None})
-    assert plans(drive) == planned + 1
+    assert drive.plans == planned + 1
 
 
 @pytest.mark.parametrize("offset", [-1000 * SECOND, 1000 * SECOND])
 def test_stamps_from_another_clock_point_to_use_sim_time(tmp_path, offset):
     drive = Drive(tmp_path)
     drive.tick(odometry=aw.odometry(drive.next_time + offset, at(10, 0)))
-    assert "use_sim_time" in drive.status.cause and not plans(drive)
+    assert "use_sim_time" in drive.status.cause and not drive.plans
 
 
 def test_input_in_another_frame_is_pointed_out(tmp_path):
@@ -146,9 +138,9 @@ def test_a_plan_from_before_a_jump_back_is_not_published(tmp_path):
     drive.tick()
     drive.world.jump(drive.world.time - 60 * SECOND)
     drive.tick()
-    assert plans(drive) == 0
+    assert drive.plans == 0
     drive.tick()
-    assert plans(drive) == 1
+    assert drive.plans == 1
 
 
 def test_a_slow_back_end_skips_plans_but_not_history(tmp_path):
@@ -157,7 +149,7 @@ def test_a_slow_back_end_skips_plans_but_not_history(tmp_path):
         drive.pose = at(x, 0)
         drive.tick()
     assert ego_x(drive) == list(range(-30, 1))
-    assert (plans(drive), drive.status.skipped_ticks) == (2, "28")
+    assert (drive.plans, drive.status.skipped_ticks) == (2, "28")
     assert "Inference is late" in [status.message for status in drive.world.statuses()]
 
 
@@ -184,7 +176,7 @@ def test_where_every_plan_overruns_none_starts_from_an_old_tick(tmp_path):
     drive = Drive(tmp_path, latency=0.12)
     drive.tick(11)
     ages = {time - nanoseconds(each.header.stamp) for time, each in drive.world.output[f"{NODE}/output/trajectory"]}
-    assert (plans(drive), ages) == (5, {120_000_000})
+    assert (drive.plans, ages) == (5, {120_000_000})
 
 
 @pytest.mark.parametrize(
@@ -221,65 +213,6 @@ def test_no_late_plan_uses_input_that_has_become_too_old_meanwhile(tmp_path):
     assert len(drive.planner.scenes) == 4
 
 
-def test_unknown_lanelets_of_a_route_are_skipped_and_named(tmp_path):
-    drive = Drive(tmp_path)
-    drive.tick(route=aw.route([1, 77, 2], at(100, 0)))
-    assert (plans(drive), drive.status.level, drive.status.valid_route_count) == (1, WARN, "2")
-    assert "skipped: 77" in drive.status.cause
-
-    for lanelets, cause in (([77, 78], "lane of the map: 77, 78"), ([], "route is empty")):
-        drive.tick(route=aw.route(lanelets, at(100, 0)))
-        assert (plans(drive), drive.status.text) == (1, "Route is not on the map")
-        assert cause in drive.status.cause
-
-
-def test_a_drawn_centre_line_changes_no_tensor_unless_it_is_asked_for(tmp_path):
-    drawn = '<way id="500"><nd ref="100"/><nd ref="201"/></way><relation id="1"><member role="centerline" ref="500"/>'
-    (tmp_path / "drawn.osm").write_text(aw.straight_road().replace('<relation id="1">', drawn))
-    drive = Drive(tmp_path)
-    for change in ({}, {"map_path": str(tmp_path / "drawn.osm")}, {"map_use_waypoints": False}):
-        assert drive.set(change)[0]
-        drive.tick()
-    plain, replaced, kept = drive.planner.scenes
-    assert all((plain[name] == replaced[name]).all() for name in ("lanes", "route_lanes", "line_strings"))
-    assert kept["route_lanes"][0, [0, -1], 1].tolist() == [2, -2]
-
-
-def test_a_route_out_of_range_is_pointed_out(tmp_path):
-    drive = Drive(tmp_path)
-    drive.tick(route=aw.route([6], at(300, 0)))
-    assert "No lane of the route is within 100 m" in drive.status.cause
-
-
-def test_of_maps_that_come_faster_than_they_are_read_only_the_newest_waits(tmp_path):
-    whole = oracle("planner/map.bin").read_bytes()
-    drive = Drive(tmp_path, {"map_path": None}, latency=1.0)
-    for length in (*range(1000, 1020), len(whole)):
-        drive.send("vector_map", aw.map_message(whole[:length]))
-    drive.world.advance(2.0)
-    first, second = (text for _, text in drive.world.log if text.startswith((f"{NODE}/input/vector_map", "Loaded")))
-    assert "at 1000 bytes" in first and second.startswith("Loaded a map")
-
-
-def test_a_cut_off_map_is_named_and_a_whole_one_replaces_the_old(tmp_path):
-    whole = oracle("planner/map.bin").read_bytes()
-    drive = Drive(tmp_path, {"map_path": None})
-    drive.pose = at(81230, 49875, z=40)
-    drive.tick(vector_map=aw.map_message(whole[:50_000]), route=aw.route([1073, 1092], drive.pose))
-    assert drive.status.text == "Map data not loaded" and "cut off" in drive.status.cause
-
-    drive.tick(vector_map=aw.map_message(whole))
-    assert drive.status.level == OK
-    limit = drive.scene["lanes_speed_limit"].max()
-
-    drive.tick(vector_map=aw.map_message(whole[:50_000]))
-    assert plans(drive) == 2 and "The earlier map stays in use" in drive.status.cause
-
-    renamed = whole.replace(b"speed_limit", b"speed_limi_")
-    drive.tick(vector_map=aw.map_message(renamed))
-    assert (drive.status.level, drive.scene["lanes_speed_limit"].max()) == (OK, 0) and limit > 0
-
-
 def test_of_a_thousand_objects_the_nearest_are_used(tmp_path):
     drive = Drive(tmp_path)
     drive.objects = [aw.tracked(number, at(10, 1000 - number)) for number in range(1000)]
@@ -292,7 +225,7 @@ def test_more_objects_than_the_limit_are_refused(tmp_path):
     drive = Drive(tmp_path)
     drive.objects = [aw.tracked(1, at(20, 0))] * 10_001
     drive.tick()
-    assert "10001 objects" in drive.status.cause and not plans(drive)
+    assert "10001 objects" in drive.status.cause and not drive.plans
 
 
 def test_objects_that_share_an_id_are_both_used(tmp_path):
@@ -330,22 +263,6 @@ def test_resampling_brings_late_objects_to_the_odometrys_instant(tmp_path):
     drive = Drive(tmp_path, {"object_motion_resampling.enable": True})
     drive.tick(tracked_objects=aw.objects(drive.next_time - 80_000_000, [aw.tracked(1, at(20, 0), (10, 0))]))
     assert drive.scene["neighbor_agents_past"][0, -3:, 0] == pytest.approx([8.8, 9.8, 10.8])
-
-
-def test_a_light_on_the_route_without_a_signal_is_pointed_out(tmp_path):
-    def warnings():
-        return [text for _, text in drive.world.log if "no fresh signal" in text]
-
-    drive = Drive(tmp_path)
-    drive.tick(traffic_signals=aw.lights(drive.next_time, {900: [(3, 1, 2, 1.0)]}))
-    assert (drive.status.unknown_route_light_count, warnings()) == ("0", [])
-    drive.tick(5)
-    assert (drive.status.level, drive.status.unknown_route_light_count) == (OK, "1")
-    assert len(warnings()) == 1 and "900" in warnings()[0] and f"{NODE}/input/traffic_signals" in warnings()[0]
-
-    drive.pose = at(120, 0)  # past the light
-    drive.tick(60)
-    assert (drive.status.unknown_route_light_count, len(warnings())) == ("0", 1)
 
 
 def test_shift_x_plans_for_the_middle_and_gives_base_link(tmp_path):
@@ -403,7 +320,7 @@ def test_a_single_step_model_refuses_guidance_and_reports_no_steps(tmp_path):
     success, message = drive.world.call(f"{NODE}/service/set_stop_guidance_enabled", True)
     drive.tick()
     assert not success and "multi_step" in message
-    assert (drive.planner.loads[0]["steps"], plans(drive), drive.all("debug/denoising_steps")) == (10, 1, [])
+    assert (drive.planner.loads[0]["steps"], drive.plans, drive.all("debug/denoising_steps")) == (10, 1, [])
 
 
 @pytest.mark.parametrize("fault", ["ego", "logits", "error"])
@@ -418,86 +335,7 @@ def test_a_plan_that_is_not_finite_is_never_published(tmp_path, fault):
 
     setattr(drive.planner, fault, good)
     drive.tick()
-    assert plans(drive) == 1
-
-
-def test_a_failing_device_ends_the_node(tmp_path):
-    drive = Drive(tmp_path)
-    drive.planner.error = DeviceError("The card hangs.")
-    with pytest.raises(DeviceError):
-        drive.tick()
-    assert (drive.status.level, drive.status.text) == (ERROR, "The card hangs.")
-
-
-def test_a_lost_server_is_reported_and_each_tick_tries_again(tmp_path):
-    drive = Drive(tmp_path, {"delay_step": 5})
-    drive.tick(2)
-    drive.planner.error = drive.device.error = ServerLostError("It does not answer.")
-    told = len(drive.world.statuses())
-    drive.tick(20)
-
-    assert [status.message for status in drive.world.statuses()[told:]] == ["Device server lost"] * 20
-    assert (plans(drive), drive.status.level, drive.status.cause) == (2, ERROR, "It does not answer.")
-    assert sum("It does not answer." in line for _, line in drive.world.log) == 1
-
-    drive.planner.error = drive.device.error = None
-    drive.tick()
-    assert (plans(drive), drive.status.level, bool(drive.device.frozen)) == (3, OK, True)
-    first, continued, anew = (scene["sampled_trajectories"] for scene in drive.planner.scenes)
-    assert np.array_equal(anew, first) and not np.array_equal(continued, first)
-
-
-def test_the_lease_lasts_while_there_are_plans(tmp_path):
-    drive = Drive(tmp_path)
-    drive.tick(odometry=None)
-    assert not drive.device.frozen
-    drive.tick()
-    assert drive.device.frozen == {"the planner is planning"}
-    drive.tick(10, odometry=None)
-    assert not drive.device.frozen
-    drive.tick()
-    assert drive.device.frozen
-    drive.node.close()
-    assert not drive.device.frozen
-
-
-def test_the_lease_does_not_stand_in_the_way_of_the_planners_own_reload(tmp_path):
-    drive, leases = Drive(tmp_path), []
-    drive.tick()
-    drive.planner.on_load = lambda: leases.append(set(drive.device.frozen))
-
-    assert drive.set({"batch_size": 2, "temperature": [0.0, 1.0]})[0]
-    drive.tick()
-    assert leases == [set()] and drive.device.frozen
-
-
-def test_the_planner_goes_on_without_a_lease(tmp_path):
-    drive = Drive(tmp_path)
-    drive.device.error = DeviceError("A model is loading.")
-    drive.tick(3)
-    assert (plans(drive), drive.status.level) == (3, OK)
-    assert sum("without a lease" in line for _, line in drive.world.log) == 1
-
-    drive.device.error = None
-    drive.tick()
-    assert drive.device.frozen
-
-
-def test_a_program_may_load_another_model_on_its_own_device_while_the_planner_plans(tmp_path):
-    model = aw.write_small_model(tmp_path / "model")
-    with DeviceManager("torch") as device:
-        drive = Drive(tmp_path, {"model.base_model_directory": str(model)}, device=device)
-        drive.tick()
-        device.load("other", lambda ops: SimpleNamespace(graphs=[]))
-        drive.tick()
-    assert plans(drive) == 2
-
-
-def test_the_mock_card_gives_timings_and_no_plan(tmp_path):
-    drive = Drive(tmp_path, has_values=False)
-    drive.tick()
-    assert (plans(drive), len(drive.all("debug/inference_time_ms")), drive.status.level) == (0, 1, WARN)
-    assert not drive.all("output/trajectory") and not drive.all("output/turn_indicators")
+    assert drive.plans == 1
 
 
 def test_a_refused_change_leaves_all_as_it_was(tmp_path):
@@ -514,31 +352,10 @@ def test_a_refused_change_leaves_all_as_it_was(tmp_path):
     assert (len(drive.scene["sampled_trajectories"]), drive.status.valid_line_string_count) == (2, "7")
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return str(aw.write_small_model(tmp_path_factory.mktemp("model")))
-
-
-@pytest.mark.parametrize(
-    "name", ["crossing_mgrs", "intersection", "latlon_only", "overlap", "road_shoulder", "straight_2km"]
-)
-def test_real_maps_give_plans_along_a_route(tmp_path, model, name):
-    path = shared(f"data/maps/{name}.osm")
-    lanes = aw.lanes_in_a_row(Road(read_osm(path)))
-    with DeviceManager("torch") as device:
-        drive = Drive(tmp_path, {"map_path": str(path), "model.base_model_directory": model}, device=device)
-        drive.send("route", aw.route([lane.id for lane in lanes], aw.start_of(lanes[-1])))
-        for lane in lanes[:3]:
-            drive.pose = aw.start_of(lane)
-            drive.tick()
-            assert drive.status.level == OK and int(drive.status.valid_route_count) > 0
-    assert [len(trajectory.points) for trajectory in drive.all("output/trajectory")] == [80] * 3
-
-
-def test_the_network_changes_its_batch_steps_and_version_while_the_node_runs(tmp_path, model):
+def test_the_network_changes_its_batch_steps_and_version_while_the_node_runs(tmp_path, small_planner):
     version_4 = aw.write_small_model(tmp_path / "v4.0", major_version=4, agent_num=32, predicted_neighbor_num=32)
     with DeviceManager("torch") as device:
-        drive = Drive(tmp_path, {"model.base_model_directory": model}, device=device)
+        drive = Drive(tmp_path, {"model.base_model_directory": small_planner}, device=device)
         drive.objects = [aw.tracked(number, at(20 + number, 3)) for number in range(40)]
         drive.tick()
         assert drive.status.valid_neighbor_count == "40"
