@@ -128,6 +128,10 @@ def test_a_gpu_captures_for_its_thread_alone_and_keeps_one_stage_queued(monkeypa
 class NoHostTraffic(TorchDispatchMode):
     """A capture forbids making a tensor from host values, and reading one back."""
 
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # or torch imports its compiler, which takes seconds
+
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
         assert not any(name in str(operation) for name in ("lift_fresh", "_local_scalar_dense", "item", "nonzero"))
         return operation(*arguments, **options or {})

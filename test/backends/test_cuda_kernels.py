@@ -8,8 +8,9 @@ import torch
 from numpy.testing import assert_allclose
 
 from support.devices import torch_device
-from support.gpu import PLACES, choose, in_interpreter, speed_up_the_interpreter
+from support.gpu import PLACES, choose, in_interpreter
 from support.groot import Case, write_tiny
+from support.interpreter import speed_up_the_interpreter
 from support.planner_cases import read_case, write_seeded
 from support.processes import in_child
 from tt_policy_nodes.backends.cuda.backend import TILE

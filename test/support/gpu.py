@@ -1,12 +1,10 @@
 """The cuda back end on a GPU, and without one."""
 
 import sys
-from dataclasses import replace
-from functools import cache
-from types import SimpleNamespace
 
 import pytest
 
+from support.interpreter import speed_up_the_interpreter
 from support.processes import in_child
 
 PLACES = ["interpreter", pytest.param("gpu", marks=pytest.mark.gpu)]
@@ -20,24 +18,6 @@ def choose(place, monkeypatch):
 def in_interpreter(test):
     """Tests that choose the interpreter share one child."""
     return in_child(test, group="Triton's interpreter")
-
-
-@cache
-def speed_up_the_interpreter():
-    """Over half of its time would go to bookkeeping that changes no value."""
-    from triton.runtime import interpreter
-
-    builder, patch, patched = interpreter.interpreter_builder, interpreter._patch_lang, set()
-
-    def patch_once(kernel):
-        """Triton swaps its language for NumPy at every call, nested ones too, and back after every launch."""
-        if kernel.__module__ not in patched:
-            patched.add(kernel.__module__)
-            patch(kernel)
-        return SimpleNamespace(restore=lambda: None)
-
-    builder.options = replace(builder.options, sanitize_overflow=False)  # it drops the results of those checks
-    interpreter._patch_lang = patch_once
 
 
 def without_triton(monkeypatch):
