@@ -1,6 +1,5 @@
 import json
 
-import numpy as np
 import pytest
 
 from support.card import on_mock_card
@@ -37,10 +36,11 @@ def test_a_peer_gets_the_same_new_inputs_as_we_do_and_one_that_fails_is_left_out
         PeerProgram("idle", lambda video, *rest: videos.append(video["front"])),
     ]
     monkeypatch.setattr(measure, "policy_peers", lambda *arguments: peers)
+    monkeypatch.setattr(measure, "matmul_gflops", lambda: 100.0)  # the test above measures it
     (entry,) = (entry for entry in bench(tmp_path, "--backend", "torch").values() if "peer" in entry)
     assert entry["peer"]["ratio"] == entry["peer"]["latency_ms"]["p50"] / entry["latency_ms"]["p50"]
     assert "times as fast as idle" in capsys.readouterr().out and "broken failed" in caplog.text
-    assert len(np.unique(np.stack(videos[-5:]).reshape(5, -1), axis=0)) == 5
+    assert len({video.tobytes() for video in videos[-5:]}) == 5
 
 
 @on_mock_card

@@ -9,8 +9,10 @@ from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.diagnostics import DIAGNOSTICS_TYPE, Level
 
 
-def start(ros, *arguments):
-    return ros.start(sys.executable, "-m", "support.echo_node", "--ros-args", "-p", "backend:=torch", *arguments)
+def start(ros, *arguments, device=False):
+    """Tests of how the process ends ask for a real device."""
+    program = ["-m", "support.echo_node", *["--device"] * device]
+    return ros.start(sys.executable, *program, "--ros-args", "-p", "backend:=torch", *arguments)
 
 
 def echo(ros, heard, text, expected=None, topic="/echo/in", qos=None):
@@ -44,7 +46,7 @@ def test_services_and_parameters_work_and_both_kinds_of_publisher_are_heard(ros)
 
 @pytest.mark.parametrize("signals", [[signal.SIGINT] * 5, [signal.SIGTERM]])
 def test_signals_close_the_nodes_and_end_the_process_quietly(ros, signals):
-    child = start(ros)
+    child = start(ros, device=True)
     heard = ros.record("/echo/out", CHUNK)
     echo(ros, heard, "a")
     remaining = list(signals)
@@ -57,7 +59,7 @@ def test_signals_close_the_nodes_and_end_the_process_quietly(ros, signals):
 
 
 def test_a_failed_device_call_ends_the_process_after_an_error_diagnostic(ros):
-    child = start(ros)
+    child = start(ros, device=True)
     diagnostics = ros.record("/diagnostics", DIAGNOSTICS_TYPE)
     heard = ros.record("/echo/out", CHUNK)
     echo(ros, heard, "a")
@@ -83,12 +85,12 @@ def test_a_failed_node_goes_on_saying_why_while_the_other_in_its_process_works(r
     ],
 )
 def test_nodes_that_cannot_share_a_process_are_refused(ros, arguments, error):
-    child = start(ros, *arguments)
+    child = start(ros, *arguments, device=True)
     assert child.wait() != 0
     assert error in child.output
 
 
 def test_build_only_exits_by_itself(ros):
-    child = start(ros, "-p", "build_only:=true")
+    child = start(ros, "-p", "build_only:=true", device=True)
     assert child.wait() == 0, child.output
     assert "Built." in child.output

@@ -41,12 +41,13 @@ def skip_the_weights(monkeypatch):
     import torch
 
     from tt_policy_nodes.backends.card.ops import StockOps
+    from tt_policy_nodes.device.allocator import reuse_freed_memory
     from tt_policy_nodes.policy.tensors import TensorFiles
 
     read = TensorFiles.read
 
     def zeros(files, name, shape, part=slice(None), widen=True):
-        dtype = read(files, name, shape, slice(1), widen).dtype  # which checks the name and the shape
+        dtype = read(files, name, shape, slice(0), widen).dtype  # which checks the name and the shape
         return torch.zeros((), dtype=dtype).expand(shape)[part]
 
     def allocate(ops, values, dtype):
@@ -54,5 +55,7 @@ def skip_the_weights(monkeypatch):
         ops.weights.add(tensor.tensor_id)
         return tensor
 
+    # No weight stays on the host, so each temporary may take the pages of the last.
+    monkeypatch.setattr("tt_policy_nodes.device.manager.return_freed_memory", reuse_freed_memory)
     monkeypatch.setattr(TensorFiles, "read", zeros)
     monkeypatch.setattr(StockOps, "upload", allocate)

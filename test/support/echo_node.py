@@ -1,4 +1,4 @@
-"""A small node for testing the live driver: `python -m support.echo_node --ros-args ...`."""
+"""A small node for testing the live driver: `python -m support.echo_node [--device] --ros-args ...`."""
 
 import sys
 
@@ -45,6 +45,8 @@ class OtherNode(EchoNode):
 
 
 if __name__ == "__main__":
+    from support.no_device import WithoutDevice
     from tt_policy_nodes.ros.process import run_nodes
 
-    run_nodes([EchoNode, OtherNode], sys.argv[1:])
+    deployment = None if "--device" in sys.argv else WithoutDevice()
+    run_nodes([EchoNode, OtherNode], sys.argv[sys.argv.index("--ros-args") :], deployment)

@@ -3,7 +3,6 @@
 import signal
 import sys
 import time
-from contextlib import nullcontext
 
 import numpy as np
 
@@ -15,28 +14,17 @@ def script(seconds, call):
 
 def main():
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
-    from support.host import Device
+    from support.no_device import WithoutDevice
     from support.policy import ScriptedPolicy, embodiment, key
     from tt_policy_nodes.nodes.policy import PolicyNode
-    from tt_policy_nodes.ros.deployment import InProcess
     from tt_policy_nodes.ros.process import run_nodes
-
-    class NoDevice(Device):
-        device_timeout, description = None, "nothing"
-
-        def start(self):
-            pass
-
-    class Deployment(InProcess):
-        def device(self, hosts):
-            return nullcontext(NoDevice())
 
     class Node(PolicyNode):
         def __init__(self, host, parameters, device):
             policy = ScriptedPolicy(embodiment(actions={"base": key(1)}, rows=150), script, time.time)
             super().__init__(host, parameters, device, policy)
 
-    run_nodes([Node], sys.argv[1:], Deployment())
+    run_nodes([Node], sys.argv[1:], WithoutDevice())
 
 
 if __name__ == "__main__":
