@@ -7,4 +7,5 @@ scripts/setup.sh --editable ".[ros,ttnn,ray,datasets,sim,dev]"
 unset PYTHONDONTWRITEBYTECODE
 # Huge pages spare a full-size load most of its page faults.
 export OMP_NUM_THREADS=1 THP_MEM_ALLOC_ENABLE=1
-exec .venv/bin/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder "$@"
+# On two cores the third worker takes the time in which live tests only wait.
+exec .venv/bin/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder "$@"

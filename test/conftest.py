@@ -1,40 +1,27 @@
+import gc
 import os
 import shutil
 
 import pytest
 
 from support.paths import NO_SHARED
+from support.processes import IN_CHILD, end_children
+from support.tokenizer import build_each_tokenizer_once
 from tt_policy_nodes.demo.loopback import keep_on_loopback
-from tt_policy_nodes.groot.inputs.tokenizer import TextTokenizer
 
 MAY_SKIP_IN_CI = ("simulator", "card", "gpu", "full_size", "cluster", "ros2_launch")
+_FIRST_FILES = set()
 
 keep_on_loopback()
+build_each_tokenizer_once()
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
-    """Tests neither read nor fill the user's cache."""
+    """Tests neither read nor fill the user's cache. A child has its parent's, with all that is compiled there."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TT_POLICY_CACHE", str(tmp_path_factory.mktemp("cache")))
-        yield
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _each_tokenizer_is_built_once():
-    """Qwen's takes two seconds, which is most of the load of a tiny checkpoint."""
-    built, build = {}, TextTokenizer.__init__
-
-    def reuse(self, folder):
-        files = [folder / name for name in ("tokenizer.json", "vocab.json", "merges.txt")]
-        content = tuple(file.is_file() and file.read_bytes() for file in files)
-        if content not in built:
-            build(self, folder)
-            built[content] = self._tokenizer
-        self.folder, self._tokenizer = folder, built[content]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(TextTokenizer, "__init__", reuse)
+        if IN_CHILD not in os.environ:
+            patch.setenv("TT_POLICY_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 
 
@@ -78,7 +65,29 @@ def ros2_launch(ros):
     return launch
 
 
+@pytest.hookimpl(hookwrapper=True)
+def pytest_collection():
+    """What is imported here stays, so the garbage collector need not scan it again and again."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    """Files that start processes go first. They are the longest, and left to the end they would leave a core idle."""
+    _FIRST_FILES.update(item.path for item in items if _starts_processes(item))
+    items.sort(key=lambda item: item.path not in _FIRST_FILES)
+
+
+def _starts_processes(item):
+    is_live = "ros" in item.fixturenames or hasattr(item.module, "running_ros")
+    return is_live or hasattr(item.function, "runs_in_child")
+
+
 def pytest_runtest_setup(item):
+    if item.path not in _FIRST_FILES:
+        end_children()
     if item.get_closest_marker("gpu"):
         from tt_policy_nodes.backends.cuda.gpu import gpu_problem
 

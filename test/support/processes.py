@@ -8,11 +8,12 @@ from functools import wraps
 
 from support.paths import ROOT
 
-_IN_CHILD, _END = "TT_POLICY_TEST_CHILD", "pytest returned"
+IN_CHILD, _END = "TT_POLICY_TEST_CHILD", "pytest returned"
 _RUN_EACH_LINE = f"""
 import sys, pytest
+options = ["-qs", "--disable-plugin-autoload", "-p", "pytest_timeout", "-p", "no:cacheprovider"]
 for name in sys.stdin:
-    print("\\n{_END}", int(pytest.main(["-qs", "-p", "no:cacheprovider", name.strip()])), flush=True)
+    print("\\n{_END}", int(pytest.main([*options, name.strip()])), flush=True)
 """
 _waiting = {}  # children by their group
 
@@ -25,7 +26,7 @@ def in_child(test, before=lambda: None, group=None):
 
     @wraps(test)
     def wrapper(*arguments, **fixtures):
-        if os.environ.get(_IN_CHILD):
+        if os.environ.get(IN_CHILD):
             test(*arguments, **fixtures)
             return
         before()
@@ -42,12 +43,13 @@ def in_child(test, before=lambda: None, group=None):
             output, _ = child.communicate()
             assert child.returncode == 0, output[-3000:]
 
+    wrapper.runs_in_child = True
     return wrapper
 
 
 def _start():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    environment = {**os.environ, _IN_CHILD: "1"}
+    environment = {**os.environ, IN_CHILD: "1"}
     return subprocess.Popen([sys.executable, "-c", _RUN_EACH_LINE], cwd=ROOT, env=environment, text=True, **pipes)
 
 
@@ -63,6 +65,6 @@ def _run(child, name):
 
 
 @atexit.register
-def _end_children():
-    for child in _waiting.values():
-        child.communicate()
+def end_children():
+    while _waiting:
+        _waiting.popitem()[1].communicate()
