@@ -21,7 +21,7 @@ from tt_policy_nodes.backends.graph import Pixels
 from tt_policy_nodes.backends.torch_ops import TorchOps
 from tt_policy_nodes.errors import CheckpointError
 
-KERNELS = "sum", "norm", "attention", "parts", "heads", "rotate", "patches"
+KERNELS = "sum", "norm", "attention", "parts", "rotate", "patches"
 
 
 def as_float(bits):
@@ -52,24 +52,15 @@ def norm_kernel(m, memory, item):
     memory("OUT")[rows] = np.hstack([y.round(), y.round(), y - y.round(), np.ones((len(y), 32))]) if m.SPLIT else y
 
 
-def heads_kernel(m, read, item):
-    row, head = divmod(item // m.HEAD, m.Q_HEADS + 2 * m.KV_HEADS)
-    name, count = "Q", m.Q_HEADS
-    if head >= m.Q_HEADS:
-        name, count, head = "KV"[(head - m.Q_HEADS) // m.KV_HEADS], m.KV_HEADS, (head - m.Q_HEADS) % m.KV_HEADS
-    page = ((row // m.ROWS * count + head) * m.ROWS + row % m.ROWS) * m.HEAD + item % m.HEAD
-    source, target = (read("PACKED", item), read(name, page))[:: -1 if m.JOIN else 1]
-    target[:] = source
-
-
 def rotate_kernel(m, read, item):
-    name, own = ("Q", item) if item < m.Q_ITEMS else ("K", item - m.Q_ITEMS)
-    x = read(name, own * m.HEAD, m.HEAD)
+    row, head = divmod(item, m.HEADS)
+    x = read("QKV", row * m.WIDTH + head * m.HEAD, m.HEAD)
     if hasattr(m, "CB_Q_GAIN"):
         x /= np.sqrt((x * x).sum(1, keepdims=True) * as_float(m.INVERSE_WIDTH) + as_float(m.EPSILON))
-        x *= read(f"{name}_GAIN", 0, m.HEAD)[0]
-    (first, second), at = np.hsplit(x, 2), item % m.ROWS * m.HEAD
-    x[:] = x * read("COS", at, m.HEAD) + np.hstack([-second, first]) * read("SIN", at, m.HEAD)
+        x *= read("Q_GAIN" if head < m.Q_HEADS else "K_GAIN", 0, m.HEAD)[0]
+    first, second = np.hsplit(x, 2)
+    cos, sin = (read(name, row % m.ROWS * m.HEAD, m.HEAD // 2) for name in ("COS", "SIN"))
+    x[:] = np.hstack([first * cos - second * sin, second * cos + first * sin])
 
 
 def parts_kernel(read, item):
@@ -82,19 +73,23 @@ def attention_kernel(m, read_tiles, write, item):
         parts = 1 if buffer == "MASK" else m.PARTS
         return read_tiles(buffer, first * parts, count * parts).reshape(32, count, parts, 32).sum(2).reshape(32, -1)
 
-    assert m.AT_ONCE <= m.KEYS and m.AT_ONCE * m.PARTS <= 6
+    mask_takes_a_register = hasattr(m, "CB_MASK") and not hasattr(m, "CB_IDENTITY")
+    assert m.AT_ONCE <= m.KEYS and m.AT_ONCE * m.PARTS + mask_takes_a_register <= 7
+    assert m.HEAD % m.MIXED == 0 and m.MIXED <= 7
     row, head = divmod(item, m.HEADS)
     column, own = head * (2 * m.HEAD - m.HALVES) // 2, np.ones(32 * m.HEAD, bool)
+    shared = head // m.GROUP * (2 * m.HEAD - m.HALVES) // 2
     if m.HALVES:
         own[slice(16) if head % 2 else slice(-16, None)] = False
-    starts = (row // m.QUERIES * m.KEYS + np.arange(m.KEYS)) * m.KV_WIDTH + m.K_START + column
+    starts = (row // m.QUERIES * m.KEYS + np.arange(m.KEYS)) * m.KV_WIDTH + m.K_START + shared
     scores = own * read("Q", row * m.Q_WIDTH + column, m.HEAD) @ np.vstack([read("K", at, m.HEAD) for at in starts]).T
     # The gains must undo what the matrix unit takes from float32 operands.
     scores *= as_float(m.SCORE_GAIN) / PRODUCT_GAIN
     if hasattr(m, "CB_MASK"):
         scores += read("MASK", 0, m.KEYS)[0] if m.MASK_IS_ROW else read("MASK", row % m.QUERIES * m.KEYS, m.KEYS)
     weights = np.exp(scores - scores.max(1, keepdims=True))
-    mixed = weights @ np.vstack([read("V", at + m.COLUMNS, m.HEAD) for at in starts]) / weights.sum(1, keepdims=True)
+    values = np.vstack([read("V", at + m.COLUMNS // m.GROUP, m.HEAD) for at in starts])
+    mixed = weights @ values / weights.sum(1, keepdims=True)
     write("OUT", row, column, mixed * as_float(m.VALUE_GAIN) * (1 - 2 * TRUNCATION_BIAS), own)
 
 
@@ -128,7 +123,6 @@ class Card:
             self.run(name, tensors, program, ttnn.corerange_to_cores(program.kernels[0].core_ranges))
 
         monkeypatch.setattr(self.ops, "upload", lambda values, dtype: self.keep(upload(values, dtype), values))
-        monkeypatch.setattr(self.ops, "_attend", self.attend)
         monkeypatch.setattr(ttnn, "generic_op", launch)
 
     def keep(self, tensor, values):
@@ -140,13 +134,6 @@ class Card:
         *batch, rows, width = tensor.shape
         shape = np.prod(batch, dtype=int) * 32 * tiles(rows), 32 * tiles(width)
         return self.values.setdefault(tensor.tensor_id, np.full(shape, np.nan))
-
-    def attend(self, q, k, v, mask):
-        """Torch in place of ttnn's own attention, between our kernels."""
-        q_, k_, v_ = (torch.tensor(self.memory(x)).reshape(list(x.shape)) for x in (q, k, v))
-        k_, v_ = (x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k_, v_))
-        self.keep(q, ((q_ @ k_.mT + torch.tensor(self.memory(mask))).softmax(-1) @ v_).flatten(0, 2))
-        return self.ops._join_heads(q)
 
     def result(self, x):
         if not hasattr(x, "parts"):
@@ -186,7 +173,6 @@ class Card:
             "norm": partial(norm_kernel, m, memory),
             "attention": partial(attention_kernel, m, read, write),
             "parts": partial(parts_kernel, read),
-            "heads": partial(heads_kernel, m, read),
             "rotate": partial(rotate_kernel, m, read),
             "patches": lambda item: patches_kernel(m, memory("PIXELS"), memory("OUT"), item),
         }[name]
@@ -226,10 +212,11 @@ def test_each_kernels_arguments_and_split_of_the_work_give_torchs_values(monkeyp
 @on_mock_card
 def test_what_no_kernel_covers_takes_stock_operations_or_is_refused(monkeypatch):
     card = Card(monkeypatch)
-    monkeypatch.delattr(card.ops, "_attend")
     for name, (run, _) in STOCK_CASES.items():
         shapes = ([tuple(x.shape) for x in outputs(run, ops)] for ops in (card.ops, TorchOps()))
-        assert next(shapes) == next(shapes) and set(card.launched) <= {"heads"}, name
+        assert next(shapes) == next(shapes) and not card.launched, name
+    from tt_policy_nodes.backends.card.ops import StockOps
+
     with pytest.raises(CheckpointError, match="float32 attention with grouped heads"):
-        cross_attention(SINGLE, 32, 64, 50, 32, count=4)(card.ops)
+        cross_attention(SINGLE, 32, 64, 50, 32, count=4)(StockOps(card.ops.device, False))
     card.backend.close()

@@ -6,12 +6,9 @@ import torch
 from support.card import on_simulator
 from support.card_cases import STOCK_CASES
 from tt_policy_nodes.backends import choice
-from tt_policy_nodes.backends.card.cases import CASES, HALF, PATCH_GRIDS, normal
+from tt_policy_nodes.backends.card.cases import CASES, HALF, PATCH_GRIDS, STOCK_LIMITS, norm
 from tt_policy_nodes.backends.graph import Pack, Pixels
 from tt_policy_nodes.backends.torch_backend import TorchOps
-
-# Where stock operations have another limit than our kernels. None is for what they refuse.
-STOCK_LIMITS = {"half attention whose heads share tiles": None, "split cross-attention": 2.5e-3}
 
 
 @on_simulator
@@ -31,17 +28,14 @@ def test_operations_agree_with_torch(kind):
 
 
 @on_simulator
-def test_heads_are_split_and_joined_as_ttnn_does_it_bit_for_bit():
+@pytest.mark.parametrize(("rows", "width"), [(224, 768), (352, 1152), (192, 2048), (64, 1536)])
+def test_a_sharded_norm_is_neither_too_small_nor_too_large(rows, width):
     backend = choice.open_backend("ttnn", 0, False, None)
-    from tt_policy_nodes.backends.card.comparison import read_back
-    from tt_policy_nodes.backends.card.ops import StockOps
+    from tt_policy_nodes.backends.card.comparison import _results
 
-    packed, results = normal(backend.ops, HALF, 2 * 352, (16 + 2 * 8) * 96), []  # more tiles than go at once
-    for ops in (backend.ops, StockOps(backend.ops.device, False)):
-        parts = ops._split_heads(packed, 2, 16, 8)
-        results.append([read_back(x) for x in (*parts, ops._join_heads(parts[0]))])
-    assert all(torch.equal(*pair) for pair in zip(*results, strict=True))
+    got, wanted = (_results(norm(HALF, rows, width, 2, mean=0.0), ops)[1] for ops in (backend.ops, TorchOps()))
     backend.close()
+    assert float((got * wanted).sum() / wanted.square().sum()) == pytest.approx(1, abs=4e-4)
 
 
 @on_simulator

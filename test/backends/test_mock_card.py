@@ -30,11 +30,11 @@ from tt_policy_nodes.policy.tensors import TensorFiles
 
 # The most modelled milliseconds of a call on a P150. Lower an entry when a change wins; none may rise.
 PLAN_MS = {"typical": 9.8, "guided": 11.5, "full": 17.5}
-N16_MS, N17_MS = {"accurate": 32.7, "fast": 29.0}, 37.1  # as docs/performance.md gives them
+N16_MS, N17_MS = {"accurate": 32.5, "fast": 28.6}, 37.3  # as docs/performance.md gives them
 # With the longest prompt, and one to three cameras. A plan may wait for the longest stage.
-CHUNK_MS = {"n15": (25.7, 33.2, 42.1), "n16": (33.3, 36.8, 41.0), "n17": (34.4, 37.5, 41.7)}
-LONGEST_STAGE_MS = {"n15": 5.4, "n16": 3.4, "n17": 3.4}
-GIGABYTES = {"planner": 0.417, "n15": 4.29, "n16": 6.03, "n17": 6.3, "fast n16": 4.73}  # of weights read
+CHUNK_MS = {"n15": (25.5, 32.3, 41.9), "n16": (33.2, 36.7, 40.9), "n17": (34.3, 37.7, 42.0)}
+LONGEST_STAGE_MS = {"n15": 5.41, "n16": 3.4, "n17": 3.2}
+GIGABYTES = {"planner": 0.417, "n15": 4.28, "n16": 6.08, "n17": 6.4, "fast n16": 4.71}  # of weights read
 TEXT_TOKENS = 110  # the longest prompt of any release around 64 tokens of instruction
 
 

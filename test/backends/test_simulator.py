@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from support.card import on_simulator
 from support.groot import Case, run, write_tiny
+from support.paths import oracle
 from support.planner_cases import ego_distance, read_case, write_seeded
 from tt_policy_nodes.bench.workloads import made_up_scene
 from tt_policy_nodes.demo.arm_world import ArmWorld
@@ -140,13 +141,15 @@ def test_a_guided_plan_matches_torch_on_weights_that_bfloat16_must_round(tmp_pat
 
 
 @on_simulator
-def test_busier_scenes_match_torch_on_weights_that_bfloat16_must_round(tmp_path):
+def test_five_scenes_match_torch_on_weights_that_bfloat16_must_round(tmp_path):
     folder, plans = write_seeded(tmp_path, perturbed=True), []
+    scenes = {f"case_{name}": read_case(name)[0] for name in ("empty", "typical", "noise_gaps")}
+    scenes["the oracle's map"] = {**scenes["case_empty"], **np.load(oracle("planner/map_tensors.npz"))}
     for backend in ("ttnn", "torch"):
         with DeviceManager(backend) as device:
-            planner = DiffusionPlanner.load(folder, device, [TYPICAL], guidance=False)
+            planner = DiffusionPlanner.load(folder, device, [Bucket(45, 60, 8, 4, 24, 2)], guidance=False)
             device.start()
-            scenes = {"case_typical": read_case("typical")[0], "made up": made_up_scene(planner.config, TYPICAL)}
+            scenes["made up"] = made_up_scene(planner.config, TYPICAL)
             plans.append([planner.plan(scene) for scene in scenes.values()])
     for title, got, wanted in zip(scenes, *plans, strict=True):
         check_plan(f"{title}, perturbed weights", got, wanted.prediction)

@@ -123,15 +123,15 @@ class _Attention:
         extra = (0, 0) * (x.ndim - 1 - axis) + (0, self._heads.size - self._size)
         return functional.pad(x.unflatten(axis, (-1, self._size)), extra).flatten(axis, axis + 1)
 
-    def _projection(self, *layers: Affine) -> Linear:
+    def _projection(self, precision: Precision, *layers: Affine) -> Linear:
         weight, bias = stacked(layers)
-        return self._ops.linear_layer(self._pad(weight, 0), self._pad(bias, 0), self._heads.precision)
+        return self._ops.linear_layer(self._pad(weight, 0), self._pad(bias, 0), precision)
 
 
 class SelfAttention(_Attention):
     def __init__(self, ops: Ops, count: int, qkv: Sequence[Affine], out: Affine, precision: Precision) -> None:
         super().__init__(ops, count, out, precision)
-        self._qkv = self._projection(qkv[0].scaled(self._size**-0.5), *qkv[1:])
+        self._qkv = self._projection(precision, qkv[0].scaled(self._size**-0.5), *qkv[1:])
 
     def __call__(
         self, x: Tensor, batch: int, mask: Tensor | None, rotation: tuple[Tensor, Tensor] | None = None
@@ -144,8 +144,9 @@ class CrossAttention(_Attention):
         self, ops: Ops, count: int, qkv: Sequence[Affine], out: Affine, precision: Precision, exact: bool = False
     ) -> None:
         super().__init__(ops, count, out, precision, exact)
-        self._q = self._projection(qkv[0].scaled(self._size**-0.5))
-        self._kv = self._projection(*qkv[1:])
+        self._q = self._projection(precision, qkv[0].scaled(self._size**-0.5))
+        # Keys and values serve every step of a sampler, so finer weights cost least here, and gain most.
+        self._kv = self._projection(Precision.HALF if precision is Precision.COARSE else precision, *qkv[1:])
 
     def keys(self, context: Tensor) -> tuple[Tensor, ...]:
         return self._ops.keys(self._kv(context), self._heads)

@@ -206,7 +206,8 @@ class Ops(ABC):
         """Self-attention within each batch entry, from packed `[Q | K | V]` columns.
 
         All entries share `mask`, which is added to the scores: `[rows, rows]`, or one row at a wide precision.
-        Queries and keys pass through `head_norms` and then `rotation`, the cosines and sines of RoPE as `[rows, size]`.
+        Queries and keys pass through `head_norms` and then `rotation`, the cosines and sines of RoPE as `[rows, size]`,
+        in which the second half of a row repeats the first.
         """
 
     @abstractmethod

@@ -5,6 +5,7 @@ A stage must run alone, any number of times. So the function is called once for 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -33,7 +34,8 @@ class Run(dict[str, Tensor]):
         return name == self._stage
 
     def stages(self, name: str, depth: int, layers_each: int) -> Span | None:
-        """Marks a stack of layers as several stages, and gives the part that runs, if any does."""
+        """Marks a stack of layers as even stages of at most `layers_each`, and gives the part that runs, if any."""
+        layers_each = math.ceil(depth / math.ceil(depth / layers_each)) if depth else 1
         parts = (range(depth)[start : start + layers_each] for start in range(0, depth, layers_each))
         running = [part for part in parts if self.stage(f"{name} {part[0]}-{part[-1]}")]
         return Span(self, running[0], 0 in running[0], depth - 1 in running[0]) if running else None

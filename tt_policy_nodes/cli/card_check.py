@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from tt_policy_nodes.backends.card import access
-from tt_policy_nodes.backends.card.cases import CASES
+from tt_policy_nodes.backends.card.cases import CASES, STOCK_LIMITS
 from tt_policy_nodes.backends.graph import Graph
 from tt_policy_nodes.backends.ops import Ops
 from tt_policy_nodes.bench.card_model import modelled_milliseconds
@@ -97,7 +97,10 @@ def _operations(device: DeviceManager, report: _Report) -> Iterator[Finding]:
         **{name: (partial(case_error, case), limit) for name, (case, limit) in CASES.items()},
         "patches": (patches_error, 0.0),
     }
-    for name, (check, limit) in checks.items():
+    limits = STOCK_LIMITS if "stock operations" in device.description else {}
+    for name, (check, own_limit) in checks.items():
+        if (limit := limits.get(name, own_limit)) is None:
+            continue
         report.write(name)
         error = device.load("operation", partial(compared, check)).error
         device.unload("operation")

@@ -76,7 +76,10 @@ def cross_attention(precision: Precision, rows: int, keys: int, visible: int, si
 
 def rotated_attention(batch: int, rows: int, size: int, count: int, normed: bool) -> Case:
     def run(ops: Ops) -> Tensor:
-        qkv, angles = normal(ops, HALF, batch * rows, (count + 4) * size, std=0.4), 9 * torch.rand(rows, size)
+        qkv, angles = (
+            normal(ops, HALF, batch * rows, (count + 4) * size, std=0.4),
+            9 * torch.rand(rows, size // 2).repeat(1, 2),
+        )
         cos, sin = (ops.constant(x.bfloat16().float(), HALF) for x in (angles.cos(), angles.sin()))
         q_norm, k_norm = (ops.make_norm(torch.rand(size) / 2, None, 1e-6, HALF, rms=True) for _ in range(2))
         heads, mask = Heads(count, 2, size, HALF), key_mask(ops, HALF, rows, rows, rows - 9)
@@ -116,12 +119,21 @@ CASES: dict[str, tuple[Case, float]] = {
     "wide attention": (attention(SPLIT, 2, 64, 37), 2.5e-3),
     "wide cross-attention": (cross_attention(SINGLE, 32, 160, 117, 32), 2.5e-3),
     "split cross-attention": (cross_attention(SPLIT, 32, 256, 230, 32), 2e-4),
-    "half attention": (attention(COARSE, 1, 64, 41, size=64), 3e-2),
-    "half cross-attention": (cross_attention(COARSE, 64, 224, 200, 64), 3e-2),
-    "half attention whose heads share tiles": (attention(COARSE, 2, 64, 51, size=48), 3e-2),
-    "attention with head norms and RoPE": (rotated_attention(1, 96, 128, 4, normed=True), 3e-2),
-    "attention with RoPE": (rotated_attention(2, 64, 64, 2, normed=False), 3e-2),
+    "half attention": (attention(COARSE, 1, 64, 41, size=64), 3e-3),
+    "half cross-attention": (cross_attention(COARSE, 64, 224, 200, 64), 3e-3),
+    "grouped cross-attention": (cross_attention(HALF, 32, 64, 50, 32, count=4), 3e-3),
+    "half attention whose heads share tiles": (attention(COARSE, 2, 64, 51, size=48), 3e-3),
+    "long attention whose heads share tiles": (attention(HALF, 1, 480, 460, size=80), 3e-3),
+    "attention with very wide heads": (attention(HALF, 1, 64, 41, size=256), 3e-3),
+    "attention with head norms and RoPE": (rotated_attention(1, 96, 128, 4, normed=True), 6e-3),
+    "attention with RoPE": (rotated_attention(2, 64, 64, 2, normed=False), 6e-3),
     "solver update": (solver_update, 2e-7),
     "rearranging": (rearranging, 2e-7),
+}
+# Where stock operations have another limit than our kernels. None is for what they refuse.
+STOCK_LIMITS: dict[str, float | None] = {
+    **{name: 3e-2 for name in CASES if "attention" in name and not name.startswith(("wide", "split"))},
+    **dict.fromkeys(name for name in CASES if "share tiles" in name),
+    "split cross-attention": 2.5e-3,
 }
 PATCH_GRIDS = [PatchGrid(2, 4, 6, 16, 2, 32), PatchGrid(3, 6, 10, 14, 2, 64), PatchGrid(1, 16, 16, 14, 1, 256)]

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 import ttnn
 
 from tt_policy_nodes.backends.card.kernel_ops import MOST_TERMS, KernelOps, gated, same_shape
+from tt_policy_nodes.backends.card.numerics import TILE, compensate_norm
 from tt_policy_nodes.backends.card.ops import SplitOperand
 from tt_policy_nodes.backends.card.programs import Buffer
-from tt_policy_nodes.backends.card.shards import plan_shards
+from tt_policy_nodes.backends.card.shards import Shards, plan_shards
 from tt_policy_nodes.backends.card.tiling import BAND, BAND_WIDTH, as_bands
 from tt_policy_nodes.backends.ops import Norm, Precision
 
@@ -21,11 +23,11 @@ _NORM_REGISTERS = 4  # for a band of rows, and for its sum with an update
 class FusedNorms(KernelOps):
     def __init__(self, device: ttnn.MeshDevice, fast: bool) -> None:
         super().__init__(device, fast)
-        self._rows: dict[int, torch.Tensor] = {}  # the constants that a float32 norm may ask for, by their ids
+        self._rows: dict[int, torch.Tensor] = {}  # the constants that a norm may ask for in another form, by their ids
 
     def constant(self, values: torch.Tensor, precision: Precision) -> ttnn.Tensor:
         tensor = super().constant(values, precision)
-        if precision.wide and len(values) == 1:
+        if len(values) == 1:
             self._rows[tensor.tensor_id] = values.clone()
         return tensor
 
@@ -62,6 +64,24 @@ class FusedNorms(KernelOps):
             x = self._sum(gated(terms, gate), self._empty(shape, ttnn.bfloat16, shards and shards.memory), total)
         y = self._half_norm(x, None, norm, shards)
         return [terms[0] if total is None else total], ttnn.sharded_to_interleaved(y, self._like(y)) if shards else y
+
+    def _half_norm(
+        self, x: ttnn.Tensor, update: ttnn.Tensor | None, norm: Norm, shards: Shards | None = None
+    ) -> ttnn.Tensor:
+        """ttnn's result is up to 0.2 % too small. That doubles a trained tower's error, so the gain makes up for it."""
+        if norm.gain is not None:
+            gain = self._as_pieces(norm.gain, shards.divisors if shards else ())
+            norm = replace(norm, gain=gain, bias=None if norm.bias is None else self._as_pieces(norm.bias))
+        return super()._half_norm(x, update, norm, shards)
+
+    def _as_pieces(self, row: ttnn.Tensor, divisors: tuple[int, ...] | None = None) -> ttnn.Tensor:
+        """In float32 and without tiles, whose other 31 rows would be read too. A gain comes with `divisors`."""
+        if (key := (row.tensor_id, divisors)) not in self.persistent:
+            values = self._rows[row.tensor_id]
+            values = (values if divisors is None else compensate_norm(values, divisors)).reshape(1, 1, -1, TILE)
+            self.persistent[key] = ttnn.to_device(ttnn.from_torch(values, ttnn.float32), self.device)
+            self.weights.add(self.persistent[key].tensor_id)
+        return self.persistent[key]
 
     @staticmethod
     def _fits_bands(terms: Sequence[ttnn.Tensor], norm: Norm) -> bool:

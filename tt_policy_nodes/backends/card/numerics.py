@@ -6,6 +6,9 @@ each rounded to 11 bits of the block's largest, which costs 3e-4 even on operand
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 import torch
 
 from tt_policy_nodes.backends.layers import Affine, padded
@@ -39,6 +42,16 @@ def compensate_truncation(weight: torch.Tensor, bias: torch.Tensor | None) -> tu
     """
     weight = weight * (1 + TRUNCATION_BIAS * (1 if bias is None else 2))
     return _rounded(weight, weight, 10), None if bias is None else _rounded(bias, bias, 11)
+
+
+def compensate_norm(gain: torch.Tensor, divisors: Sequence[int]) -> torch.Tensor:
+    """A float32 gain that makes up for what ttnn's norm truncates off its rows.
+
+    A sharded norm also misjudges the variance, because it takes the reciprocals of its `divisors` in bfloat16.
+    """
+    variance = math.prod(count * float(torch.tensor(1 / count).bfloat16()) for count in divisors)
+    gain = gain * math.sqrt(variance) * (1 + 2 * TRUNCATION_BIAS)
+    return _rounded(gain, gain, 10)
 
 
 def split_weights(layer: Affine) -> torch.Tensor:

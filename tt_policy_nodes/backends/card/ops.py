@@ -86,7 +86,7 @@ class StockOps(Ops):
         self.use_l1 = True
         self.products: list[Product] = []  # since the list was last cleared
         self.planned: list[Program] = []  # likewise: the programs whose work ttnn's recording does not show
-        self.persistent: dict[tuple[int, int], ttnn.Tensor] = {}  # what the warm-up made, by a weight's id and rows
+        self.persistent: dict[tuple[int, object], ttnn.Tensor] = {}  # what the warm-up made, by a weight's id and use
         self._cache = WeightCache()
         self._ones: dict[int, ttnn.Tensor] = {}
         # With four passes and float32 sums, Wormhole now and then gives a value that is off by a power of two.

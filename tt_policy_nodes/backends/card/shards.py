@@ -27,6 +27,11 @@ class Shards:
         return math.prod(self.size)
 
     @property
+    def divisors(self) -> tuple[int, int]:
+        """Of a row's mean: the values that one core has of it, and the cores that share it."""
+        return TILE * self.size[1], math.prod(self.grid) if self.by_width else self.grid[self.turned]
+
+    @property
     def memory(self) -> ttnn.MemoryConfig:
         cores = ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(self.grid[0] - 1, self.grid[1] - 1))
         order = ttnn.ShardOrientation.COL_MAJOR if self.turned else ttnn.ShardOrientation.ROW_MAJOR

@@ -15,6 +15,7 @@ Kind: TypeAlias = Literal["products", "norms", "heads", "attention", "rest"]
 KINDS: tuple[Kind, ...] = ("products", "norms", "heads", "attention", "rest")
 
 _CYCLES = 1350  # in a microsecond
+_PRODUCT = 64 / _CYCLES  # of two tiles, in four passes
 _HALF_TILE = 2048  # bytes
 _TRANSFER = 0.063  # for one core to fetch such a tile among many; a smaller piece is taken to cost the same
 # For each output tile. The two of GELU are measured.
@@ -82,17 +83,21 @@ class Kernel:
 
     def time(self, assumed: Assumptions) -> tuple[Kind, float]:
         step, sizes = assumed.vector_step, self.constants
-        if self.name == "heads":
-            return "heads", 1.5 + self.items * assumed.head_tile
         if self.name == "rotate":
-            steps = 7 * sizes["HEAD"] + ("Q_GAIN" in self.buffers) * (5 * sizes["HEAD"] + 3)
+            # For each pair of tiles: four loads, two packs, and 10 instructions a vector where an operation has 4.
+            steps = 4.25 * sizes["HEAD"] + ("Q_GAIN" in self.buffers) * (5 * sizes["HEAD"] + 3)
             return "heads", 2.5 + self.items * steps * step
         result = 6 * step + 0.8 if sizes["SPLIT"] else step  # for each of its tiles
         if self.name == "attention":
             keys, head, in_parts = sizes["KEYS"], sizes["HEAD"], sizes["PARTS"] - 1
-            steps = keys * (6 + 2 * in_parts) + (keys - sizes["AT_ONCE"]) * (2 + 2 / sizes["AT_ONCE"])
-            products = 0.3 + in_parts * (7 * 64 / _CYCLES + 2 * _TRANSFER)  # for each tile of the values
-            return "attention", 3 + self.items * (steps * step + 0.7 * keys + head * (0.8 + products * keys + result))
+            by_product = "IDENTITY" in self.buffers  # a mask takes either one product, or a load and a sum
+            steps = keys * (4 + 2 * ("MASK" in self.buffers and not by_product) + 2 * in_parts)
+            steps += (keys - sizes["AT_ONCE"]) * (2 + 2 / sizes["AT_ONCE"])
+            # A key's first tile of values takes a wait and two products, and each further one a transfer and one.
+            values = 0.3 + (sizes["MIXED"] - 1) * (_PRODUCT + _TRANSFER)
+            values = head / sizes["MIXED"] * values + head * in_parts * (7 * _PRODUCT + 2 * _TRANSFER)
+            products = keys * (0.7 + by_product * _PRODUCT + values)
+            return "attention", 3 + self.items * (steps * step + products + head * (0.8 + result))
         if self.name == "parts":  # a load, two packs, and 14 instructions a vector
             return "attention", 1.5 + self.items * (0.45 + 5.5 * step)
         if self.name == "norm":

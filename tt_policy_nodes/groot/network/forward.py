@@ -15,7 +15,7 @@ import torch
 
 from tt_policy_nodes.backends.graph import Call, Graph, HostTensors, Input, Pack, Values
 from tt_policy_nodes.backends.layers import CrossAttention, Stream
-from tt_policy_nodes.backends.ops import MASKED, Precision
+from tt_policy_nodes.backends.ops import MASKED, Precision, Tensor
 from tt_policy_nodes.backends.staging import Run, stages_of
 from tt_policy_nodes.groot.checkpoint.config import token_grid
 from tt_policy_nodes.groot.network.language import rope_angles
@@ -23,8 +23,9 @@ from tt_policy_nodes.groot.network.model import GrootModel
 from tt_policy_nodes.groot.network.prefix import Prefix
 from tt_policy_nodes.groot.network.towers import ImageBatch
 
-# Layers in one stage. A plan may have to wait for a whole stage, and each border costs a copy and a round trip.
+# The most layers in one stage. A plan may wait for a whole stage, and each border costs a copy and a round trip.
 _VISION_LAYERS, _LANGUAGE_LAYERS, _DIT_LAYERS = 7, 4, 16
+_MANY_ROWS = 512  # with more, the adapter's blocks are a stage of their own
 
 
 class GrootNetwork:
@@ -84,8 +85,14 @@ class GrootNetwork:
                 x = Stream(ops, prefix.hidden.insert_into(x.total())) if prefix else x
                 run["backbone_features"] = x.total() if model.last_norm is None else x.normed(model.last_norm)
 
+        def adapted() -> Tensor:
+            return model.adapter(run["backbone_features"], run.get("adapter_mask"))
+
+        if (is_apart := model.adapter.blocks and self._rows > _MANY_ROWS) and run.stage("adapter"):
+            run["adapted"] = adapted()
+
         if run.stage("context"):  # all that the sampler's steps share
-            features = model.adapter(run["backbone_features"], run.get("adapter_mask"))
+            features = run["adapted"] if is_apart else adapted()
             rows = {part: ops.slice(features, 0, *self._bounds(part, features.shape[0])) for part in self._reads}
             for number, block in enumerate(head.blocks):
                 if isinstance(block.attn, CrossAttention):

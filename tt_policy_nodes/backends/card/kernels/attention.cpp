@@ -1,8 +1,11 @@
 // Attention straight from packed columns, with the softmax in float32. Q, K and V may be one tensor.
 // An item is one head for one row of query tiles. All sizes are in tiles: a head is HEAD wide, and a batch entry has
-// QUERIES rows of queries and KEYS rows of keys. MASK may be absent; with MASK_IS_ROW its one row serves all queries.
+// QUERIES rows of queries and KEYS rows of keys. Each GROUP heads share one head of keys and values.
+// The registers take the scores of AT_ONCE keys, or MIXED columns of the result.
+// MASK may be absent; with MASK_IS_ROW its one row serves all queries. If there is an IDENTITY buffer the matrix unit
+// adds the mask, which is quicker but would cut a float32 one.
 // With HALVES a head is half a tile narrower, and shares its last tile with the next head or its first with the one before.
-// With two PARTS each tile of Q, K and V is a high and a low one, from parts.cpp. AT_ONCE keys fit the registers.
+// With two PARTS each tile of Q, K and V is a high and a low one, from parts.cpp.
 
 constexpr uint32_t FACE_BYTES = BYTES_Q / 4;  // a tile is its upper left, upper right, lower left and lower right face
 
@@ -25,7 +28,7 @@ void kernel_main() {
     fill_words(get_write_ptr(CB_ONES), BYTES_ONES, BYTES_ONES == 4096 ? 0x3F800000 : BFLOAT16_ONES);
     cb_push_back(CB_ONES, 1);
     FOR_EACH_ITEM(item) {
-        const uint32_t row = item / HEADS, column = first_column(item % HEADS), first_key = row / QUERIES * KEYS;
+        const uint32_t row = item / HEADS, column = first_column(item % HEADS / GROUP), first_key = row / QUERIES * KEYS;
         read_query(row, item % HEADS);
         for (uint32_t i = 0; i < KEYS; ++i) {
             const uint32_t key = (AT_ONCE + i) % KEYS;  // the first ones come last, and stay in the registers
@@ -34,9 +37,9 @@ void kernel_main() {
             READ(MASK, (MASK_IS_ROW ? 0 : row % QUERIES * KEYS) + key, 1);
 #endif
         }
-        for (uint32_t c = 0; c < HEAD; ++c) {
+        for (uint32_t c = 0; c < HEAD; c += MIXED) {
             for (uint32_t key = 0; key < KEYS; ++key) {
-                READ(V, ((first_key + key) * KV_WIDTH + K_START + COLUMNS + column + c) * PARTS, PARTS);
+                READ(V, ((first_key + key) * KV_WIDTH + K_START + COLUMNS / GROUP + column + c) * PARTS, MIXED * PARTS);
             }
         }
     }
@@ -53,6 +56,13 @@ void write_half(uint32_t page, uint32_t side) {
 }
 
 void kernel_main() {
+#ifdef CB_IDENTITY
+    cb_reserve_back(CB_IDENTITY, 1);
+    fill_words(get_write_ptr(CB_IDENTITY), BYTES_IDENTITY, 0);
+    volatile uint16_t* identity = reinterpret_cast<volatile uint16_t*>(get_write_ptr(CB_IDENTITY));
+    for (uint32_t i = 0; i < 32; ++i) identity[i / 16 * 3 * 256 + i % 16 * 17] = BFLOAT16_ONES >> 16;
+    cb_push_back(CB_IDENTITY, 1);
+#endif
     FOR_EACH_ITEM(item) {
         const uint32_t row = item / HEADS, head = item % HEADS;
         for (uint32_t c = 0; c < HEAD; ++c) {
@@ -66,7 +76,7 @@ void kernel_main() {
 }
 
 #elif defined(COMPUTE)
-constexpr uint32_t LARGEST = 6, SPARE = 7;  // the registers after those of the scores
+constexpr uint32_t SPARE = 6, LARGEST = 7, TOTAL = 7;  // registers. The scores may have SPARE, unless the mask needs it
 constexpr bool IS_CUT = BYTES_Q == 4096 && PARTS == 1;  // the gains make up for what the matrix unit cuts off float32
 
 void start_products(uint32_t left, uint32_t right, bool transpose) {
@@ -93,11 +103,17 @@ void find_scores(uint32_t count, bool is_first) {
         cb_wait_front(CB_K, HEAD * PARTS);
         for (uint32_t c = 0; c < HEAD; ++c) multiply(CB_Q, CB_K, c, c, reg);
         cb_pop_front(CB_K, HEAD * PARTS);
+#ifdef CB_IDENTITY
+        cb_wait_front(CB_IDENTITY, 1);
+        cb_wait_front(CB_MASK, 1);
+        matmul_tiles(CB_MASK, CB_IDENTITY, 0, 0, reg);
+        cb_pop_front(CB_MASK, 1);
+#endif
     }
     if (!is_first) take(CB_LARGEST, LARGEST);
     for (uint32_t reg = 0; reg < count; ++reg) {
         if (IS_CUT) scale(reg, SCORE_GAIN);
-#ifdef CB_MASK
+#if defined(CB_MASK) && !defined(CB_IDENTITY)
         take(CB_MASK, SPARE);
         if (MASK_IS_ROW) {
             OP(sfpu_add_bcast_row, reg, SPARE);
@@ -157,18 +173,21 @@ void find_weights() {
 // The sum of the weights is a product too, so that what the matrix unit cuts off them cancels.
 void mix_values() {
     cb_wait_front(CB_WEIGHTS, KEYS * PARTS);
-    for (uint32_t c = 0; c < HEAD; ++c) {
+    for (uint32_t c = 0; c < HEAD; c += MIXED) {
         tile_regs_acquire();
         start_products(CB_WEIGHTS, CB_V, false);
         for (uint32_t key = 0; key < KEYS; ++key) {
-            cb_wait_front(CB_V, PARTS);
-            multiply(CB_WEIGHTS, CB_V, key, 0, 0);
-            for (uint32_t part = 0; part < PARTS; ++part) matmul_tiles(CB_WEIGHTS, CB_ONES, key * PARTS + part, 0, 1);
-            cb_pop_front(CB_V, PARTS);
+            cb_wait_front(CB_V, MIXED * PARTS);
+            for (uint32_t reg = 0; reg < MIXED; ++reg) multiply(CB_WEIGHTS, CB_V, key, reg, reg);
+            for (uint32_t part = 0; part < PARTS; ++part) matmul_tiles(CB_WEIGHTS, CB_ONES, key * PARTS + part, 0, TOTAL);
+            cb_pop_front(CB_V, MIXED * PARTS);
         }
-        OP(div_binary_tile, 0, 1, 0);
-        if (IS_CUT) scale(0, VALUE_GAIN);
-        emit();
+        for (uint32_t reg = 0; reg < MIXED; ++reg) {
+            OP(div_binary_tile, reg, TOTAL, reg);
+            if (IS_CUT) scale(reg, VALUE_GAIN);
+        }
+        hand_to_packer();
+        put_result(0, MIXED);
     }
     cb_pop_front(CB_WEIGHTS, KEYS * PARTS);
 }

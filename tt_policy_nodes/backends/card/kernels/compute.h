@@ -48,13 +48,6 @@ void hand_to_packer() {
     tile_regs_wait();
 }
 
-// Ends the use of the registers, with register 0 going to `cb`.
-void finish(uint32_t cb) {
-    hand_to_packer();
-    put(0, cb);
-    tile_regs_release();
-}
-
 #ifndef CB_LOW
 #define CB_LOW CB_OUT
 #endif
@@ -82,12 +75,6 @@ void put_result(uint32_t first, uint32_t count) {
     for (uint32_t reg = first; reg < first + count; ++reg) put(reg, CB_OUT);
     tile_regs_release();
 #endif
-}
-
-// Ends the use of the registers, with register 0 as a tile of the result.
-void emit() {
-    hand_to_packer();
-    put_result(0, 1);
 }
 
 // The result is in column 0.

@@ -41,7 +41,7 @@ inline void fill_words(uint32_t address, uint32_t bytes, uint32_t word) {
 }
 
 #ifdef LAYOUT_OUT
-// Writes what the compute kernel's `emit` gave for one tile of the result, which is COLUMNS tiles wide.
+// Writes what the compute kernel's `put_result` gave for one tile of the result, which is COLUMNS tiles wide.
 inline void write_result(uint32_t row, uint32_t column) {
 #if SPLIT
     const auto tensor = TENSOR(OUT);

@@ -1,5 +1,9 @@
-// RoPE on Q and K in place, in float32, after an RMS norm of each head if there are gains.
-// Both are [entries, heads, ROWS, HEAD] in tiles. An item is one row of tiles of one head, and those of Q come first.
+// RoPE on the queries and keys of QKV in place, in float32, after an RMS norm of each head if there are gains.
+// An item is one of the first HEADS heads in one row of tiles, of which Q_HEADS are queries. Sizes are in tiles: QKV is
+// WIDTH wide, a head HEAD, and a batch entry has ROWS rows. Both halves of COS and SIN are equal, so one is read.
+
+#if defined(READER) || defined(WRITER)
+constexpr uint32_t first_tile(uint32_t item) { return item / HEADS * WIDTH + item % HEADS * HEAD; }
 
 #if defined(READER)
 void kernel_main() {
@@ -8,31 +12,21 @@ void kernel_main() {
     READ(K_GAIN, 0, HEAD);
 #endif
     FOR_EACH_ITEM(item) {
-        if (item < Q_ITEMS) {
-            READ(Q, item * HEAD, HEAD);
-        } else {
-            READ(K, (item - Q_ITEMS) * HEAD, HEAD);
-        }
-        READ(COS, item % ROWS * HEAD, HEAD);
-        READ(SIN, item % ROWS * HEAD, HEAD);
+        READ(QKV, first_tile(item), HEAD);
+        READ(COS, item / HEADS % ROWS * HEAD, HEAD / 2);
+        READ(SIN, item / HEADS % ROWS * HEAD, HEAD / 2);
     }
 }
-
-#elif defined(WRITER)
+#else
 void kernel_main() {
     FOR_EACH_ITEM(item) {
-        for (uint32_t c = 0; c < HEAD; ++c) {
-            if (item < Q_ITEMS) {
-                write_tile<CB_OUT, BYTES_OUT>(TENSOR(Q), item * HEAD + c);
-            } else {
-                write_tile<CB_OUT, BYTES_OUT>(TENSOR(K), (item - Q_ITEMS) * HEAD + c);
-            }
-        }
+        for (uint32_t c = 0; c < HEAD; ++c) write_tile<CB_OUT, BYTES_OUT>(TENSOR(QKV), first_tile(item) + c);
     }
 }
+#endif
 
 #elif defined(COMPUTE)
-constexpr uint32_t A = HEAD, B = HEAD + 1, C = HEAD + 2;  // the registers after those of the head
+constexpr uint32_t A = HEAD, B = HEAD + 1;  // the registers after those of the head
 
 #ifdef CB_Q_GAIN
 void normalise(uint32_t gain) {
@@ -54,32 +48,33 @@ void normalise(uint32_t gain) {
 }
 #endif
 
-// Register `result` becomes register `reg` times a tile of `cb`.
-void times(uint32_t reg, uint32_t cb, uint32_t index, uint32_t result) {
-    load(cb, index, C);
-    OP(mul_binary_tile, reg, C, result);
+#ifdef TRISC_MATH
+// Turns a pair of registers by the cosine in A and the sine in B.
+sfpi_inline void turn(uint32_t first, uint32_t second) {
+#pragma GCC unroll 32
+    for (uint32_t v = 0; v < VECTORS; ++v) {
+        const vFloat x = dst_reg[first * VECTORS + v], y = dst_reg[second * VECTORS + v];
+        const vFloat cos = dst_reg[A * VECTORS + v], sin = dst_reg[B * VECTORS + v];
+        dst_reg[first * VECTORS + v] = x * cos - y * sin;
+        dst_reg[second * VECTORS + v] = y * cos + x * sin;
+    }
 }
+#endif
 
 void kernel_main() {
-    compute_kernel_hw_startup(CB_Q, CB_OUT);
+    compute_kernel_hw_startup(CB_QKV, CB_OUT);
     FOR_EACH_ITEM(item) {
         tile_regs_acquire();
-        for (uint32_t c = 0; c < HEAD; ++c) take(item < Q_ITEMS ? CB_Q : CB_K, c);
+        for (uint32_t c = 0; c < HEAD; ++c) take(CB_QKV, c);
 #ifdef CB_Q_GAIN
-        normalise(item < Q_ITEMS ? CB_Q_GAIN : CB_K_GAIN);
+        normalise(item % HEADS < Q_HEADS ? CB_Q_GAIN : CB_K_GAIN);
 #endif
-        cb_wait_front(CB_COS, HEAD);
-        cb_wait_front(CB_SIN, HEAD);
-        for (uint32_t first = 0, second = HEAD / 2; second < HEAD; ++first, ++second) {
-            times(second, CB_SIN, first, A);
-            times(first, CB_SIN, second, B);
-            times(first, CB_COS, first, first);
-            times(second, CB_COS, second, second);
-            OP(sub_binary_tile, first, A, first);
-            OP(add_binary_tile, second, B, second);
+#pragma GCC unroll 2
+        for (uint32_t c = 0; c < HEAD / 2; ++c) {
+            take(CB_COS, A);
+            take(CB_SIN, B);
+            ON_VECTORS(rsqrt_tile_init, turn(c, c + HEAD / 2));
         }
-        cb_pop_front(CB_COS, HEAD);
-        cb_pop_front(CB_SIN, HEAD);
         hand_to_packer();
         put_result(0, HEAD);
     }
