@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file, save_file
 
 from support.groot import edit_json
-from support.lerobot import FLAT, GROUPED, INSTRUCTION, Case, edit_step, write_lerobot
+from support.lerobot import FLAT, GROUPED, INSTRUCTION, N15, Case, edit_step, write_lerobot
 from support.paths import LFS_POINTER, ORACLE
 from tt_policy_nodes.errors import CheckpointError, ConfigError
 from tt_policy_nodes.groot import GrootPolicy
@@ -32,7 +32,8 @@ def weights(tmp_path_factory):
 def saved(tmp_path, weights):
     def save(name, place="model"):
         folder = write_lerobot(name, tmp_path / place, weights=False)
-        os.link(weights, folder / weights.name)
+        if name != N15:
+            os.link(weights, folder / weights.name)
         return folder
 
     return save
@@ -42,9 +43,10 @@ def edit_config(folder, **settings):
     edit_json(folder / "config.json", lambda config: config.update(settings))
 
 
-@pytest.mark.parametrize("name", [FLAT, GROUPED])
-def test_actions_match_lerobots(saved, device, name):
-    case, policy = Case(name), load_policy(saved(name, "000100/pretrained_model").parent, device)
+@pytest.mark.parametrize("name", [FLAT, GROUPED, N15])
+def test_actions_match_lerobots(tmp_path, device, name):
+    write_lerobot(name, tmp_path / "pretrained_model")
+    case, policy = Case(name), load_policy(tmp_path, device)
     device.start()
     case.use_own_tokens(policy)
     assert_array_equal(policy._token_ids(INSTRUCTION), case.arrays["input_ids"])
@@ -68,13 +70,17 @@ def test_the_description_needs_no_weights(tmp_path):
         checkpoint.embodiment(None, "so100")
 
 
-def test_the_built_in_sizes_are_those_of_the_released_model(saved):
-    folder = saved(FLAT)
+@pytest.mark.parametrize(("form", "version"), [(FLAT, "n17"), (N15, "n15")])
+def test_the_built_in_sizes_are_those_of_the_released_model(saved, form, version):
+    folder = saved(form)
     for name in ("base_config.json", "backbone_config.json"):
         (folder / name).unlink()
-    ours, released = read_config(folder), read_config(ORACLE / "groot/n17/full")
+    ours, released = read_config(folder), read_config(ORACLE / f"groot/{version}/full")
     assert (ours.select_layer, ours.head.model_dump()) == (released.select_layer, released.head.model_dump())
-    edit_config(folder, num_inference_timesteps=7)
+
+
+def test_the_checkpoint_may_have_its_own_number_of_steps(saved):
+    edit_config(folder := saved(FLAT), num_inference_timesteps=7)
     assert read_config(folder).head.num_inference_timesteps == 7
 
 
@@ -182,7 +188,12 @@ def statistics(content):
         (FLAT, added("pre", {"registry_name": "relative_actions_processor"}), "step relative_actions_processor"),
         (FLAT, added("post", {"registry_name": "absolute_actions_processor"}), "step absolute_actions_processor"),
         (FLAT, added("post", {"class": "fork.Smooth", "config": {}}), "step fork.Smooth"),
-        (FLAT, added("pre", {"registry_name": "groot_pack_inputs_v3"}), "groot_pack_inputs_v3, so it is an N1.5"),
+        (FLAT, added("pre", {"registry_name": "groot_eagle_encode_v3"}), "step groot_eagle_encode_v3"),
+        (FLAT, added("pre", {"registry_name": "groot_pack_inputs_v3"}), "LeRobot's steps are N1.5's"),
+        (N15, added("pre", {"registry_name": "normalizer_processor"}), "step normalizer_processor"),
+        (N15, lambda it: edit_step(it, "_pack_", clip_outliers=True), "setting clip_outliers"),
+        (N15, lambda it: edit_step(it, "collate", tiles=4), "setting tiles"),
+        (N15, lambda it: edit_config(it, tokenizer_assets_repo="me/eagle"), "tokenizer_assets_repo is me/eagle"),
         (FLAT, added("pre", {"registry_name": "groot_n1_7_vlm_encode_v1"}), "twice"),
         (FLAT, added("post", {"registry_name": "groot_n1_7_action_decode_v1"}), "needs one of"),
         (FLAT, lambda it: edit_step(it, "_pack_", tactile=True), "pack_inputs_v1 has the setting tactile"),

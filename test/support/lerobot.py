@@ -9,24 +9,32 @@ from safetensors.torch import save_file
 from support.groot import QWEN, copy_descriptions, edit_json, seeded_tensors
 from support.paths import ORACLE
 
-FLAT, GROUPED = "hub_abs", "hub_rel"
+FLAT, GROUPED, N15 = "hub_abs", "hub_rel", "n15"
 INSTRUCTION = "Pick up the cube."
+_EAGLE = "backbone.eagle_model.language_model"
+_TIED = {  # of each pair, LeRobot stores the second
+    "n15": (f"{_EAGLE}.model.embed_tokens.weight", f"{_EAGLE}.lm_head.weight"),
+    "n17": ("backbone.model.model.language_model.embed_tokens.weight", "backbone.model.lm_head.weight"),
+}
 
 
 @cache
-def _tensors():
-    table, head = "backbone.model.model.language_model.embed_tokens.weight", "backbone.model.lm_head.weight"
-    return {f"_groot_model.{head if name == table else name}": it.float() for name, it in seeded_tensors("n17").items()}
+def _tensors(version):
+    table, head = _TIED[version]
+    return {
+        f"_groot_model.{head if name == table else name}": it.float() for name, it in seeded_tensors(version).items()
+    }
 
 
 def write_lerobot(name, folder, weights=True):
-    copy_descriptions(ORACLE / "groot/n17/checkpoint", folder)
+    version = "n15" if name == N15 else "n17"
+    copy_descriptions(ORACLE / f"groot/{version}/checkpoint", folder)
     (folder / "config.json").rename(folder / "base_config.json")
-    for nvidias in ("processor_config.json", "statistics.json", "embodiment_id.json"):
-        (folder / nvidias).unlink()
+    for nvidias in ("processor_config.json", "statistics.json", "embodiment_id.json", "experiment_cfg/metadata.json"):
+        (folder / nvidias).unlink(missing_ok=True)
     shutil.copytree(ORACLE / "lerobot" / name, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.npz"))
     if weights:
-        save_file(_tensors(), folder / "model.safetensors")
+        save_file(_tensors(version), folder / "model.safetensors")
     return folder
 
 

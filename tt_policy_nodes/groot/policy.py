@@ -74,7 +74,7 @@ class GrootPolicy:
         seed: int | None = None,
         replaces: GrootPolicy | None = None,
     ) -> GrootPolicy:
-        """Load NVIDIA's N1.5, N1.6 or N1.7, a LoRA adapter of one, or LeRobot's N1.7, from a folder or a hub name.
+        """Load NVIDIA's N1.5, N1.6 or N1.7, a LoRA adapter of one, or LeRobot's checkpoint, from a folder or hub name.
 
         `camera_sizes` gives each camera's width and height. `data_config` is N1.5's, by name or spelled out.
         `tokenizer` is a folder or hub name with Qwen's. `letterbox` overrides the checkpoint on padding frames square.
@@ -94,7 +94,7 @@ class GrootPolicy:
         weights = checkpoint_folders(folder, weights=True)
         folders = {name: path.resolve() for name, path in (("source", weights.own), ("base", weights.base)) if path}
         words = find_tokenizer(tokenizer, description.tokenizer_folder, config)
-        prompt = PromptForm(config, words, image_tokens, robots.formalize_language, budget, robots.empty_instruction)
+        prompt = PromptForm(config, words, image_tokens, robots.formalize_language, budget, description.worded)
         log.info(
             "Reading GR00T %s from %s for '%s', with the tokenizer of %s and letterboxing %s",
             *(config.version, description.folder, robot.tag, words.folder, "on" if pipeline.letterbox else "off"),

@@ -38,12 +38,14 @@ def read(settings: Plain) -> Callable[[Ops], GrootNetwork]:
 def _own_tensors(folder: Path, config: GrootConfig) -> TensorFiles:
     if not config.is_lerobots:
         return TensorFiles(folder)
-    advice = f"If its base model was not NVIDIA's N1.7, lay that model's config.json beside it as {BASE_CONFIG}."
+    advice = (
+        f"If its base model was not NVIDIA's {config.version}, lay that model's config.json beside it as {BASE_CONFIG}."
+    )
     tensors, head = TensorFiles(folder, prefix="_groot_model.", advice=advice), config.head
     # The sizes are assumed. Reading checks every shape, but would not miss a further layer.
     depths = {
-        "visual.blocks": config.backbone.vision_config.depth,
-        "language_model.layers": config.select_layer,
+        "visual.blocks" if config.release.qwen3_vl else "encoder.layers": config.backbone.vision_config.depth,
+        "language_model.layers" if config.release.qwen3_vl else "language_model.model.layers": config.select_layer,
         "vl_self_attention.transformer_blocks": head.vl_self_attention_cfg.num_layers
         if head.vl_self_attention_cfg
         else 0,

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 
 from tt_policy_nodes.errors import CheckpointError
 from tt_policy_nodes.files import read_json, validated
+from tt_policy_nodes.groot.checkpoint.lerobot_steps import is_n15
 from tt_policy_nodes.groot.checkpoint.releases import RELEASES, Release, Version
 from tt_policy_nodes.policy.folders import Folders, find_folders
 
@@ -26,19 +27,27 @@ VERSIONS: dict[str, Version] = {"gr00t_n1_5": "N1.5", "Gr00tN1d6": "N1.6", "Gr00
 
 # LeRobot records no size of the network. They are those of NVIDIA's base model, unless this file has another's.
 BASE_CONFIG = "base_config.json"
-_N17_BASE = {
+_DIT = {"num_attention_heads": 32, "attention_head_dim": 48, "interleave_self_attention": True}
+_ADAPTER = {"num_layers": 4, "num_attention_heads": 32, "attention_head_dim": 64}
+_N15_BASE: dict[str, Any] = {
+    "model_type": "gr00t_n1_5",
+    "backbone_cfg": {"select_layer": 12},
+    "action_head_cfg": {
+        "action_horizon": _N15_HORIZON,
+        "max_state_dim": 64,
+        "action_dim": 32,
+        "diffusion_model_cfg": {**_DIT, "num_layers": 16},
+        "vl_self_attention_cfg": _ADAPTER,
+    },
+}
+_N17_BASE: dict[str, Any] = {
     "model_type": "Gr00tN1d7",
     "select_layer": 16,
     "action_horizon": 40,
     "max_state_dim": 132,
     "max_action_dim": 132,
-    "diffusion_model_cfg": {
-        "num_layers": 32,
-        "num_attention_heads": 32,
-        "attention_head_dim": 48,
-        "interleave_self_attention": True,
-    },
-    "vl_self_attention_cfg": {"num_layers": 4, "num_attention_heads": 32, "attention_head_dim": 64},
+    "diffusion_model_cfg": {**_DIT, "num_layers": 32},
+    "vl_self_attention_cfg": _ADAPTER,
 }
 
 # Named one by one, since a fine-tune's repository may also hold every checkpoint of its training run.
@@ -179,17 +188,12 @@ def token_grid(config: GrootConfig, size: tuple[int, int]) -> tuple[int, int]:
     return size[0] // edge, size[1] // edge
 
 
-def is_lerobots(config: Mapping[str, Any]) -> bool:
-    """Whether LeRobot wrote this `config.json`."""
-    return config.get("type") == "groot" and "model_type" not in config
-
-
 def read_config(folder: Path, base: Path | None = None) -> GrootConfig:
     """`base` is the folder of an adapter's base model."""
     folders = Folders(folder, base)
     path = folders.holding("config.json") / "config.json"
     content = read_json(path)
-    if of_lerobot := is_lerobots(content):
+    if is_lerobots := content.get("type") == "groot" and "model_type" not in content:
         content, path = _base_config(content, path)
     version = VERSIONS.get(str(content.get("model_type")))
     if version is None:
@@ -213,15 +217,16 @@ def read_config(folder: Path, base: Path | None = None) -> GrootConfig:
     for name, (given, wanted, owner) in widths.items():
         if given != wanted:
             raise CheckpointError(f"{path}: {name} is {given}, but {owner} is {wanted} wide.")
-    return GrootConfig(version, choice.select_layer, head, backbone, of_lerobot)
+    return GrootConfig(version, choice.select_layer, head, backbone, is_lerobots)
 
 
 def _base_config(own: Mapping[str, Any], path: Path) -> tuple[dict[str, Any], Path]:
     """The `config.json` of a LeRobot checkpoint's base model, and the file to blame for it."""
-    base = path.with_name(BASE_CONFIG)
-    content = _N17_BASE | (read_json(base) if base.exists() else {})
-    if content["model_type"] != _N17_BASE["model_type"]:
-        raise CheckpointError(f"{base}: model_type is {content['model_type']!r}, and LeRobot's base must be an N1.7.")
+    base, released = path.with_name(BASE_CONFIG), _N15_BASE if is_n15(path.parent) else _N17_BASE
+    content = released | (read_json(base) if base.exists() else {})
+    if content["model_type"] != released["model_type"]:
+        version = VERSIONS[released["model_type"]]
+        raise CheckpointError(f"{base}: model_type is {content['model_type']!r}, and LeRobot's steps are {version}'s.")
     if (steps := validated(_Sampler, own, path).num_inference_timesteps) is not None:
         content["num_inference_timesteps"] = steps
     return content, base if base.exists() else path

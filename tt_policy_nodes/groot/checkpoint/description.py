@@ -7,8 +7,7 @@ import os
 from pathlib import Path
 
 from tt_policy_nodes.errors import CheckpointError, ConfigError, choices
-from tt_policy_nodes.files import read_json
-from tt_policy_nodes.groot.checkpoint.config import checkpoint_folders, is_lerobots, read_config
+from tt_policy_nodes.groot.checkpoint.config import checkpoint_folders, read_config
 from tt_policy_nodes.groot.checkpoint.lerobot import LeRobotFiles
 from tt_policy_nodes.groot.checkpoint.metadata import MetadataFile
 from tt_policy_nodes.groot.checkpoint.processor import ProcessorFiles
@@ -22,13 +21,10 @@ class Description:
         self._folders = folders = checkpoint_folders(source, weights=False)
         self.folder, self.tokenizer_folder = folders.own, folders.holding("tokenizer.json", "vocab.json")
         self.paths = [path for path in (folders.own, folders.base) if path]
-        # Before the sizes, since only LeRobot's steps tell a release that they do not fit.
-        of_lerobot = is_lerobots(read_json(folders.holding("config.json") / "config.json"))
-        lerobot = LeRobotFiles(folders.own) if of_lerobot else None
         self.config = config = read_config(folders.own, folders.base)
         self.robots: LeRobotFiles | ProcessorFiles | MetadataFile
-        if lerobot:
-            self.robots = lerobot
+        if config.is_lerobots:
+            self.robots = LeRobotFiles(folders.own)
         elif config.release.has_processor:
             self.robots = ProcessorFiles(self._described_in("processor_config.json", "processor"), config.version)
         else:
@@ -38,6 +34,10 @@ class Description:
         embodiment = self.robots.embodiment(self.find_tag(tag), data_config)
         self._check_fit(embodiment)
         return embodiment
+
+    def worded(self, instruction: str) -> str:
+        """As the training code passed it on."""
+        return self.robots.worded(instruction) if isinstance(self.robots, LeRobotFiles) else instruction
 
     def find_tag(self, tag: str | None) -> str:
         tags = self.robots.tags

@@ -14,6 +14,11 @@ from tt_policy_nodes.groot.checkpoint.lerobot_steps import (
     Encode,
     FlatDecode,
     GroupedDecode,
+    LeRobotImages,
+    N15Collate,
+    N15Decode,
+    N15Encode,
+    N15Pack,
     Pack,
     Rename,
     read_pipelines,
@@ -26,6 +31,7 @@ from tt_policy_nodes.policy.statistics import Statistics
 from tt_policy_nodes.policy.steps import as_steps
 
 _STATE, _ACTION, _IMAGES, _LONE_IMAGE = "observation.state", "action", "observation.images", "observation.image"
+_N15_ASSETS = "lerobot/eagle2hg-processor-groot-n1p5"  # which has the size and the filter of N1.5's images
 _REST = "rest"  # the key of state columns that no group has
 
 
@@ -38,6 +44,7 @@ class _Config(BaseModel):
     output_features: dict[str, _Feature]
     chunk_size: Annotated[int, Field(ge=1)] = 40
     use_peft: bool = False
+    tokenizer_assets_repo: str | None = None
     action_decode_transform: str | None = None
 
 
@@ -63,23 +70,21 @@ class _Training(BaseModel):
 class LeRobotFiles:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "config.json"
-        self._before, self._after = read_pipelines(folder)  # first, since they tell the release
+        self._before, self._after = read_pipelines(folder)
         self._config = validated(_Config, read_json(self._path), self._path)
         if self._config.use_peft or (folder / ADAPTER_CONFIG).exists():
             raise CheckpointError(
                 f"{folder} is an adapter that LeRobot trained with use_peft, which is not supported. "
                 "Merge it into its base model there, and save the whole policy."
             )
-        self._pack = pack = self._before.step(Pack)
+        self._is_n15 = N15Pack in self._before
+        self._pack = pack = self._before.step(N15Pack if self._is_n15 else Pack)
         self._renamed = self._before.step(Rename).rename_map if Rename in self._before else {}
         self._decode = self._read_decoding()
         self._rows = min(self._config.chunk_size, pack.valid_action_horizon, pack.action_horizon)
-        self.images = self._before.step(Encode)
-        if self.images.crop_fraction is None and self.images.image_crop_size is None:
-            self.images.crop_fraction = 1.0
-        self.images.check(self._before.path)
+        self.images = self._read_images()
         self.frame_copies = max(pack.video_horizon or 1, 1)  # training had one frame, and repeated it
-        self.formalize_language, self.empty_instruction = pack.formalize_language, "Perform the task."
+        self.formalize_language = pack.formalize_language
         self.tags = self.described_tags = [pack.embodiment_tag]
 
         path = folder / "train_config.json"
@@ -114,7 +119,27 @@ class LeRobotFiles:
             is_flat=isinstance(self._decode, FlatDecode),
         )
 
+    def worded(self, instruction: str) -> str:
+        """As training had it. LeRobot gives N1.5 the text of a Python list."""
+        text = str(instruction) or "Perform the task."
+        return str([text]) if self._is_n15 else text
+
+    def _read_images(self) -> LeRobotImages:
+        if self._is_n15:
+            for kind in (N15Encode, N15Collate):  # which must be there, and have no settings
+                self._before.step(kind)
+            if (assets := self._config.tokenizer_assets_repo) not in (None, _N15_ASSETS):
+                raise CheckpointError(f"{self._path}: tokenizer_assets_repo is {assets}. Supported is {_N15_ASSETS}.")
+            return LeRobotImages()
+        images = self._before.step(Encode)
+        if images.crop_fraction is None and images.image_crop_size is None:
+            images.crop_fraction = 1.0
+        images.check(self._before.path)
+        return images
+
     def _read_decoding(self) -> FlatDecode | GroupedDecode:
+        if self._is_n15:
+            return self._after.step(N15Decode)
         if (FlatDecode in self._after) == (GroupedDecode in self._after):
             raise CheckpointError(f"{self._after.path} needs one of {FlatDecode.NAME} and {GroupedDecode.NAME}.")
         decode = self._after.step(FlatDecode) if FlatDecode in self._after else self._after.step(GroupedDecode)
@@ -165,9 +190,9 @@ class LeRobotFiles:
     def _flat_keys(
         self, decode: FlatDecode, state_width: int, action_width: int
     ) -> tuple[dict[str, StateKey], dict[str, ActionKey]]:
-        low, high = (self._before.statistics(Pack) / _STATE).pair("min", "max", state_width)
+        low, high = (self._before.statistics(self._pack) / _STATE).pair("min", "max", state_width)
         state = StateKey(state_width, low, high, scale=self._state_scale(low, high))
-        low, high = (self._after.statistics(FlatDecode) / _ACTION).pair("min", "max", action_width)
+        low, high = (self._after.statistics(decode) / _ACTION).pair("min", "max", action_width)
         scale = Range(low, high, low == high, decode.clip_normalized_action) if decode.normalize_min_max else Scale()
         return {"state": state}, {"action": ActionKey(action_width, low, high, scale=scale, reference="state")}
 
@@ -203,7 +228,7 @@ class LeRobotFiles:
         grouped = sum((raw / name).width for name in names)
         if grouped > width or (grouped < width and _REST in names) or len(set(names)) < len(names):
             raise CheckpointError(f"{origin}: the state's groups do not fit the {width} columns of {self._path.name}.")
-        low, high = (self._before.statistics(Pack) / _STATE).pair("min", "max", grouped)
+        low, high = (self._before.statistics(self._pack) / _STATE).pair("min", "max", grouped)
         keys, start = {}, 0
         for name in names:
             own = raw / name

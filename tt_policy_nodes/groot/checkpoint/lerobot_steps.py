@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 from safetensors import SafetensorError
@@ -17,7 +17,6 @@ from tt_policy_nodes.policy.folders import LEROBOT_STEPS
 from tt_policy_nodes.policy.statistics import Statistics
 
 _IGNORED = ("to_batch_processor", "device_processor")
-_N15 = ("groot_pack_inputs_v3", "groot_eagle_encode_v3", "groot_eagle_collate_v3", "groot_action_unpack_unnormalize_v1")
 
 
 class Step(BaseModel):
@@ -25,6 +24,7 @@ class Step(BaseModel):
 
     NAME: ClassVar[str]
     UNUSED: ClassVar[tuple[str, ...]] = ()  # keys that do not bear on inference
+    LACKS: ClassVar[tuple[str, ...]] = ()  # fields of the later step that it is read as
 
 
 class Rename(Step):
@@ -35,7 +35,13 @@ class Rename(Step):
 
 class Pack(Step):
     NAME = "groot_n1_7_pack_inputs_v1"
-    UNUSED = ("state_horizon", "max_state_dim", "max_action_dim", "state_dropout_prob", "use_percentiles")
+    UNUSED: ClassVar[tuple[str, ...]] = (
+        "state_horizon",
+        "max_state_dim",
+        "max_action_dim",
+        "state_dropout_prob",
+        "use_percentiles",
+    )
 
     action_horizon: Annotated[int, Field(ge=1)] = 40
     valid_action_horizon: Annotated[int, Field(ge=1)] = 40
@@ -51,10 +57,13 @@ class Pack(Step):
     modality_config: dict[str, Any] | None = None
 
 
-class Encode(Step, ImageSettings):
+class LeRobotImages(ImageSettings):
+    IS_LEROBOTS = True
+
+
+class Encode(Step, LeRobotImages):
     NAME = "groot_n1_7_vlm_encode_v1"
     UNUSED = ("model_name", "device")
-    IS_LEROBOTS = True
 
     image_target_size: tuple[Edge, Edge]
     shortest_image_edge: Edge | None = None
@@ -63,7 +72,7 @@ class Encode(Step, ImageSettings):
 
 class FlatDecode(Step):
     NAME = "groot_action_unpack_unnormalize_v2"
-    UNUSED = ("env_action_dim", "libero_gripper_binarize")
+    UNUSED: ClassVar[tuple[str, ...]] = ("env_action_dim", "libero_gripper_binarize")
 
     normalize_min_max: bool = True
     clip_normalized_action: bool = False
@@ -79,6 +88,37 @@ class GroupedDecode(Step):
     use_percentiles: bool = False
     use_relative_action: bool = False
     action_decode_transform: str | None = None
+
+
+class N15Pack(Pack):
+    NAME = "groot_pack_inputs_v3"
+    UNUSED = ("state_horizon", "max_state_dim", "max_action_dim")
+    LACKS = (
+        "valid_action_horizon",
+        "video_horizon",
+        "clip_outliers",
+        "video_modality_keys",
+        "raw_stats",
+        "modality_config",
+    )
+
+    action_horizon: Annotated[int, Field(ge=1)] = 16
+    formalize_language: Literal[False] = False
+    clip_outliers: bool = False
+
+
+class N15Encode(Step):
+    NAME = "groot_eagle_encode_v3"
+
+
+class N15Collate(Step):
+    NAME = "groot_eagle_collate_v3"
+
+
+class N15Decode(FlatDecode):
+    NAME = "groot_action_unpack_unnormalize_v1"
+    UNUSED = ("env_action_dim",)
+    LACKS = ("clip_normalized_action", "libero_gripper_action")
 
 
 S = TypeVar("S", bound=Step)
@@ -107,18 +147,19 @@ class Pipeline:
         if kind not in self:
             raise CheckpointError(f"{self.path} lacks the step {kind.NAME}.")
         config, origin = self.entries[kind.NAME].config, f"{self.path}, step {kind.NAME}"
-        if unknown := [key for key in config if key not in kind.model_fields and key not in kind.UNUSED]:
+        known = {*kind.model_fields, *kind.UNUSED} - {*kind.LACKS}
+        if unknown := [key for key in config if key not in known]:
             raise CheckpointError(
-                f"{origin} has the setting {unknown[0]}, which LeRobot 0.6 does not. Ignoring it could change the "
+                f"{origin} has the setting {unknown[0]}, which is not LeRobot's. Ignoring it could change the "
                 "actions. If it cannot, remove it."
             )
         return validated(kind, config, origin)
 
-    def statistics(self, kind: type[Step]) -> Statistics:
+    def statistics(self, step: Step) -> Statistics:
         """Those of a step's state file, by feature."""
-        name = self.entries[kind.NAME].state_file
+        name = self.entries[step.NAME].state_file
         if not name or Path(name).name != name:
-            raise CheckpointError(f"{self.path}: the state_file of {kind.NAME} is {name!r}, not a file in its folder.")
+            raise CheckpointError(f"{self.path}: the state_file of {step.NAME} is {name!r}, not a file in its folder.")
         refuse_lfs_pointer(path := self.path.parent / name)
         try:
             tensors = load_file(path)
@@ -136,18 +177,21 @@ class Pipeline:
 def read_pipelines(folder: Path) -> tuple[Pipeline, Pipeline]:
     """The steps before the network, and those after it."""
     before, after = (folder / name for name in LEROBOT_STEPS)
+    if is_n15(folder):
+        return _read(before, Rename, N15Pack, N15Encode, N15Collate), _read(after, N15Decode)
     return _read(before, Rename, Pack, Encode), _read(after, FlatDecode, GroupedDecode)
+
+
+def is_n15(folder: Path) -> bool:
+    """Only the steps tell the release. LeRobot trained N1.5 up to 0.5, and trains N1.7 since."""
+    path = folder / LEROBOT_STEPS[0]
+    return any(entry.registry_name == N15Pack.NAME for entry in validated(_Entries, read_json(path), path).steps)
 
 
 def _read(path: Path, *kinds: type[Step]) -> Pipeline:
     entries = {}
     for entry in validated(_Entries, read_json(path), path).steps:
         name = entry.registry_name or entry.unregistered or "with no name"
-        if name in _N15:
-            raise CheckpointError(
-                f"{path} has the step {name}, so it is an N1.5 of LeRobot 0.4 or 0.5, which is not supported. "
-                "Train N1.7 with LeRobot 0.6 or later, or N1.5 with NVIDIA's code."
-            )
         if name in entries:
             raise CheckpointError(f"{path} has the step {name} twice, which is not supported.")
         if name in [kind.NAME for kind in kinds]:

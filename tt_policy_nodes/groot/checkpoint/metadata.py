@@ -52,7 +52,7 @@ class Modalities(BaseModel):
 
 class MetadataFile:
     images = ImageSettings()
-    frame_copies, formalize_language, empty_instruction = 1, False, ""
+    frame_copies, formalize_language = 1, False
 
     def __init__(self, folder: Path, horizon: int = 16) -> None:
         self._horizon = horizon

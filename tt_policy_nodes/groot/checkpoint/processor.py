@@ -79,7 +79,7 @@ class _Slots(BaseModel):
 
 
 class ProcessorFiles:
-    frame_copies, empty_instruction = 1, ""
+    frame_copies = 1
 
     def __init__(self, folder: Path, version: Version) -> None:
         if not (folder / "processor_config.json").exists() and (folder / "processor").is_dir():

@@ -28,6 +28,8 @@ class ImagePipeline:
         if self.letterbox:
             frame = _square(frame)
         if not self._release.has_processor:
+            if self._settings.IS_LEROBOTS:  # which does not crop
+                return resize_antialiased(frame, (_N15_EDGE, _N15_EDGE), "bicubic")
             return _n15(frame)
         if self._settings.use_albumentations:
             frame = self._as_albumentations(frame)

@@ -20,9 +20,9 @@ class PromptForm:
         image_tokens: Sequence[int],
         formalize: bool,
         budget: int,
-        empty_instruction: str = "",
+        worded: Callable[[str], str] = str,
     ) -> None:
-        self._empty_instruction = empty_instruction  # what training put in the place of none
+        self._worded = worded
         self._release, self._special, self._tokenize = config.release, config.backbone, tokenize
         self._image_tokens, self._formalize, self.budget = image_tokens, formalize, budget
         self.most_text_tokens = len(self._ids("")) - sum(image_tokens) + budget + _BORDER_TOKENS
@@ -35,7 +35,7 @@ class PromptForm:
             raise InputError(f"The instruction has {len(instruction)} characters, {advice}")
         if re.search("[\ud800-\udfff]", instruction):
             raise InputError("The instruction is not valid Unicode. Check the encoding of its source.")
-        instruction = instruction or self._empty_instruction
+        instruction = self._worded(instruction)
         text = re.sub(r"[^\w\s]", "", instruction.lower()) if self._formalize else instruction
         ids, count = self._ids(text), len(self._tokenize(text))
         if count > self.budget or len(ids) - sum(self._image_tokens) > self.most_text_tokens:
