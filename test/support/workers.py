@@ -3,10 +3,11 @@
 import logging
 import os
 import signal
+import time
 from pathlib import Path
 
 from tt_policy_nodes.errors import DeviceError
-from tt_policy_nodes.fleet import Outcome
+from tt_policy_nodes.fleet import Outcome, report_progress
 
 
 class Copier:
@@ -21,6 +22,9 @@ class Copier:
         for path in products.values():
             path.mkdir(parents=True)
             (path / "copy").write_text(text)
+        report_progress(0.5)
+        while Path(task).read_text() == "wait":
+            time.sleep(0.05)
         if text.endswith(" once"):
             Path(task).write_text("mended")
         if text.startswith("die"):

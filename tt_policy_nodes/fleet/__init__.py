@@ -2,6 +2,7 @@
 
 from tt_policy_nodes.fleet.jobs import Job, Outcome, Placement, Seat, Worker
 from tt_policy_nodes.fleet.journal import Journal
+from tt_policy_nodes.fleet.progress import report_progress
 from tt_policy_nodes.fleet.runner import Finished, run_jobs
 
-__all__ = ["Finished", "Job", "Journal", "Outcome", "Placement", "Seat", "Worker", "run_jobs"]
+__all__ = ["Finished", "Job", "Journal", "Outcome", "Placement", "Seat", "Worker", "report_progress", "run_jobs"]

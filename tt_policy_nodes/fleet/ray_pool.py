@@ -7,7 +7,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from logging.handlers import QueueHandler
 from pathlib import Path
@@ -21,10 +21,12 @@ from tt_policy_nodes.errors import ConfigError, DeviceError, PolicyNodesError, g
 from tt_policy_nodes.fleet.cluster import connected
 from tt_policy_nodes.fleet.fingerprints import own_code
 from tt_policy_nodes.fleet.jobs import Attempt, Lost, Outcome, Placement, Seat, Start, Worker
+from tt_policy_nodes.fleet.progress import Progress, progress_to
 from tt_policy_nodes.fleet.seats import Machine, Place, places, this_machine
 
 _MOST_STARTS = 3  # in a row that do not get as far as a job
 _CLOSE_TIMEOUT = 35.0  # seconds; a device's own is 30
+_PROGRESS_PERIOD = 1.0  # seconds
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +34,11 @@ Reply = tuple[Any, list[logging.LogRecord]]  # a value or an error, and what was
 
 
 class _Actor:
-    """It has two threads, so that `close` can release a card while `run` is under way."""
+    """It has two threads, so that `share` answers, and `close` can release a card, while `run` is under way."""
 
     def __init__(self) -> None:
         self._worker: Worker | None = None
+        self._share = 0.0
         self._loading = threading.Lock()
         self._records: SimpleQueue[logging.LogRecord] = SimpleQueue()
         logger = logging.getLogger("tt_policy_nodes")
@@ -55,7 +58,12 @@ class _Actor:
         return self._reply(load)
 
     def run(self, attempt: Attempt) -> Reply:
-        return self._reply(lambda: self._worker and self._worker.run(attempt.task, attempt.products))
+        self._share = 0.0
+        with progress_to(lambda share: setattr(self, "_share", share)):
+            return self._reply(lambda: self._worker and self._worker.run(attempt.task, attempt.products))
+
+    def share(self) -> float:
+        return self._share
 
     def close(self) -> None:
         with self._loading:
@@ -80,7 +88,7 @@ class _Slot:
 
 
 def on_ray(
-    queue: deque[Attempt], start: Start, placement: Placement
+    queue: deque[Attempt], start: Start, placement: Placement, progress: Progress
 ) -> Generator[tuple[Attempt, Outcome | Lost], None, None]:
     with ExitStack() as cleanup:
         cleanup.enter_context(connected(placement.address))
@@ -95,7 +103,7 @@ def on_ray(
                 elif queue and slot.call is None:
                     slot.attempt = queue.popleft()
                     slot.call = slot.actor.run.remote(slot.attempt)
-            slot, value = actors.next_reply(slots)
+            slot, value = actors.next_reply(slots, progress)
             attempt, slot.attempt = slot.attempt, None
             if isinstance(value, Exception):
                 actors.end([slot])
@@ -145,9 +153,14 @@ class _Actors:
         slot.actor = self._class.options(**_on(place.machine.id), num_gpus=place.gpus, max_concurrency=2).remote()
         slot.call = slot.actor.start.remote(self._start, place.seat, Path.cwd(), self._code)
 
-    def next_reply(self, slots: list[_Slot]) -> tuple[_Slot, Any]:
+    def next_reply(self, slots: list[_Slot], progress: Progress) -> tuple[_Slot, Any]:
         calls = {slot.call: slot for slot in slots if slot.call is not None}
-        (call,), _ = ray.wait(list(calls))
+        while not (ready := ray.wait(list(calls), timeout=_PROGRESS_PERIOD)[0]):
+            asked = {slot.attempt.place: slot.actor.share.remote() for slot in slots if slot.attempt}
+            with suppress(ray.exceptions.RayError):  # a worker is slow to answer, or is lost, as its own call will show
+                for place, share in zip(asked, ray.get(list(asked.values()), timeout=_PROGRESS_PERIOD), strict=True):
+                    progress.advance(place, share)
+        (call,) = ready
         calls[call].call = None
         try:
             value, records = ray.get(call)

@@ -8,16 +8,16 @@ import uuid
 from collections import Counter, deque
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
-
-from tqdm import tqdm
 
 from tt_policy_nodes.errors import ConfigError, DeviceError, how_to_install
 from tt_policy_nodes.fleet.fingerprints import fingerprint
 from tt_policy_nodes.fleet.jobs import Attempt, Job, Lost, Outcome, Placement, Seat, Start
 from tt_policy_nodes.fleet.journal import Journal
+from tt_policy_nodes.fleet.progress import Progress, progress_to
 
 _MOST_ATTEMPTS = 3
 
@@ -40,13 +40,14 @@ def run_jobs(
     A product appears whole or not at all. A file in its place is replaced, and a folder only if the job made it.
     """
     inputs = [fingerprint(job.inputs) for job in jobs]  # before any is read, so that a later change shows
-    earlier = {place: found for place, job in enumerate(jobs) if (found := journal.earlier(job, inputs[place]))}
-    if earlier:
-        log.info(
-            "%d of %d %s are unchanged since an earlier run, and are taken from it.", len(earlier), len(jobs), noun
-        )
-    yield from (Finished(place, outcome.value) for place, outcome in earlier.items())
-    left = [place for place in range(len(jobs)) if place not in earlier]
+    left = []
+    for place, job in enumerate(jobs):  # one at a time, since an outcome may be large
+        if earlier := journal.earlier(job, inputs[place]):
+            yield Finished(place, earlier.value)
+        else:
+            left.append(place)
+    if reused := len(jobs) - len(left):
+        log.info("%d of %d %s are unchanged since an earlier run, and are taken from it.", reused, len(jobs), noun)
     if not left:
         return
 
@@ -54,9 +55,8 @@ def run_jobs(
     with ExitStack() as cleanup:
         for place in left:
             cleanup.callback(_clear_drafts, jobs[place])
-        pool = cleanup.enter_context(closing(_pool(queue, start, placement, len(jobs), noun)))
-        bar = cleanup.enter_context(tqdm(total=len(jobs), initial=len(earlier), unit=f" {noun}", disable=None))
-        done = len(earlier)
+        progress = cleanup.enter_context(closing(Progress(len(jobs), reused, noun)))
+        pool = cleanup.enter_context(closing(_pool(queue, start, placement, progress, len(jobs), noun)))
         for attempt, outcome in pool:
             place, job = attempt.place, jobs[attempt.place]
             if isinstance(outcome, Outcome):
@@ -69,34 +69,32 @@ def run_jobs(
                     queue.append(_attempt(place, job))
                     continue
                 yield Finished(place, None, f"{_MOST_ATTEMPTS} workers were lost on it. {outcome.cause}")
-            done += 1
-            bar.update()
-            if bar.disable:  # no terminal, as in CI
-                log.info("%d of %d %s done.", done, len(jobs), noun)
+            progress.finish(place)
 
 
-def _pool(queue: deque[Attempt], start: Start, placement: Placement, jobs: int, noun: str) -> Pool:
+def _pool(queue: deque[Attempt], start: Start, placement: Placement, progress: Progress, jobs: int, noun: str) -> Pool:
     if placement.workers == 0 or (jobs == 1 and not placement.address):
-        return _in_this_process(queue, start)
+        return _in_this_process(queue, start, progress)
     if find_spec("ray") is None:
         if placement.address or placement.workers:
             raise ConfigError(f"Workers need Ray. {how_to_install('ray')}")
         log.info("The %s run one by one, since Ray is missing. %s", noun, how_to_install("ray"))
-        return _in_this_process(queue, start)
+        return _in_this_process(queue, start, progress)
 
     from tt_policy_nodes.fleet.ray_pool import on_ray
 
-    return on_ray(queue, start, placement)
+    return on_ray(queue, start, placement, progress)
 
 
-def _in_this_process(queue: deque[Attempt], start: Start) -> Pool:
+def _in_this_process(queue: deque[Attempt], start: Start, progress: Progress) -> Pool:
     while queue:
         with closing(start(Seat())) as worker:
             outcome: Outcome | Lost | None = None
             while queue and not isinstance(outcome, Lost):
                 attempt = queue.popleft()
                 try:
-                    outcome = worker.run(attempt.task, attempt.products)
+                    with progress_to(partial(progress.advance, attempt.place)):
+                        outcome = worker.run(attempt.task, attempt.products)
                 except DeviceError as error:
                     outcome = Lost(str(error))
                 yield attempt, outcome
