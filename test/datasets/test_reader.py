@@ -193,6 +193,8 @@ def text(content):
         ("v2.1", "meta/info.json", info(features={FRONT: {"dtype": "video", "shape": [9000, 9, 3]}}), "1 to 8192"),
         ("v2.1", "meta/episodes.jsonl", text({"episode_index": 0, "length": 10**7}), "line 1: length is"),
         ("v2.1", "meta/modality.json", text({"state": {"arm": {"start": 0, "end": 7}}}), "has 6 columns"),
+        ("v2.1", "meta/modality.json", text({"video": {"front": {"orginal_key": "a"}}}), "write 'original_key'"),
+        ("v2.1", "meta/modality.json", text({"Actions": {}}), "write 'action' in place of 'Actions'"),
         ("v2.0", "meta/stats.json", text({STATE: dict.fromkeys(["min", "max", "mean", "std"], 1)}), "1 values, not 6"),
         ("v2.1", ROWS_V2, lambda path: path.unlink(), "is missing"),
         ("v2.1", ROWS_V2, table(**{STATE: None}), f"lacks the column {STATE}"),

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from tt_policy_nodes.datasets import layout
 from tt_policy_nodes.datasets.folder import DatasetError, read_json
@@ -36,7 +38,19 @@ class Modality:
     annotation: dict[str, str]  # each language key's column of task numbers
 
 
-class _Entry(BaseModel):
+class _Section(BaseModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_misspelling(cls, given: Any) -> Any:
+        """Real files have keys that do not matter here, but a default must not stand in for a misspelt one."""
+        for key in given if isinstance(given, dict) else ():
+            absent = [name for name in cls.model_fields if name not in given]
+            if key not in cls.model_fields and (meant := difflib.get_close_matches(key.lower(), absent, 1, 0.8)):
+                raise ValueError(f"write '{meant[0]}' in place of '{key}'")
+        return given
+
+
+class _Entry(_Section):
     original_key: str | None = None
 
 
@@ -45,7 +59,7 @@ class _Slice(_Entry):
     end: int
 
 
-class _File(BaseModel):
+class _File(_Section):
     state: dict[str, _Slice] = {}
     action: dict[str, _Slice] = {}
     video: dict[str, _Entry] = {}
