@@ -21,6 +21,7 @@ COMMANDS = {
     "demo": "drive a simulated arm and car with two toy models",
     "init": "list what a checkpoint needs, and write a robot file for it",
     "doctor": "check the installation, the card, and a robot or a bag against a checkpoint",
+    "eval": "measure a checkpoint's actions against a LeRobot dataset",
     "run": "run the policy node, the planner node or both",
     "task": "give the policy node a task, and wait for its end",
     "device": "start the device server, or show its status",

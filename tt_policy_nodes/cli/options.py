@@ -29,17 +29,19 @@ def ros_arguments(args: argparse.Namespace) -> list[str]:
     return [*(["--data-path", args.data_path] if args.data_path else []), *args.ros_args]
 
 
-def add_limits_and_verdict(parser: argparse.ArgumentParser) -> None:
+def add_limits_and_verdict(
+    parser: argparse.ArgumentParser, example: str = "clearance=0.5", page: str = "a picture of each worst moment"
+) -> None:
     add = parser.add_argument_group("the verdict").add_argument
     add(
         "--limit",
         action="append",
         default=[],
         metavar="NAME=SIZE",
-        help="as clearance=0.5; none lifts one; may be repeated",
+        help=f"as {example}; none lifts one; may be repeated",
     )
     add("--limits", action="append", default=[], metavar="FILE", help="a YAML file of them, over which --limit wins")
-    add("--report", type=path, metavar="FILE.html", help="write a page with a picture of each worst moment")
+    add("--report", type=path, metavar="FILE.html", help=f"write a page with {page}")
     add("--json", type=path, metavar="FILE", help="write the verdict as JSON")
     add("--junit", type=path, metavar="FILE", help="write the verdict as JUnit XML")
 
@@ -58,11 +60,16 @@ def limits(args: argparse.Namespace, known: Mapping[str, Quantity]) -> Limits:
     return found
 
 
-def add_fleet(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("several bags").add_argument
+def add_fleet(parser: argparse.ArgumentParser, noun: str = "bags") -> None:
+    add = parser.add_argument_group(f"several {noun}").add_argument
     add("--ray-address", metavar="HOST:PORT", help="of a Ray cluster, or auto; by default a local Ray is started")
     add("--workers", type=_count, metavar="N", help="by default one for each card, GPU or else machine; 0 uses no Ray")
     add("--fresh", action="store_true", help="take no verdict from an earlier run")
+
+
+def check_fleet(args: argparse.Namespace) -> None:
+    if args.ray_address and args.workers == 0:
+        raise ConfigError("--workers 0 uses no Ray, and --ray-address names one. Keep one of them.")
 
 
 def named_bags(args: argparse.Namespace, *skipped: Path | None) -> tuple[dict[str, Path], bool]:
@@ -71,8 +78,7 @@ def named_bags(args: argparse.Namespace, *skipped: Path | None) -> tuple[dict[st
 
     if not any(bag.exists() for bag in args.bags):
         raise ConfigError(f"The bag {args.bags[0]} does not exist.")
-    if args.ray_address and args.workers == 0:
-        raise ConfigError("--workers 0 uses no Ray, and --ray-address names one. Keep one of them.")
+    check_fleet(args)
     bags = find_bags(args.bags, skipped)
     return bags, len(args.bags) == 1 and list(bags.values()) in (args.bags, [args.bags[0].parent])
 

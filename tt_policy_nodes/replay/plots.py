@@ -18,16 +18,16 @@ from tt_policy_nodes.replay.signals import Rows, Signal, Track
 from tt_policy_nodes.terminal import one_line
 
 _OURS, _EXPECTED, _RECORDED, _WORST, _MAP = "#0072b2", "#e69f00", "#222222", "#d0002a", "#c4c4c4"
-_WIDTH = 11  # inches
+WIDTH = 11  # inches
 _MOST_PLANS = 60
 
 Series = Mapping[str, Sequence[tuple[int, float]]]  # times and values, by a label
 
 # Names come from users' files, and a dollar sign in one is no formula.
-_styled = rc_context({"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False})
+styled = rc_context({"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False})
 
 
-@_styled
+@styled
 def columns_in_time(
     signal: Signal,
     ours: Sequence[Rows],
@@ -39,7 +39,7 @@ def columns_in_time(
     """A panel for each column. Every chunk is a line that starts at a dot, so that the seams show."""
     across = min(len(signal.columns), 2)
     down = math.ceil(len(signal.columns) / across)
-    figure = Figure((_WIDTH, 0.6 + 1.7 * down), layout="constrained")
+    figure = Figure((WIDTH, 0.6 + 1.7 * down), layout="constrained")
     for column, name in enumerate(signal.columns):
         axes = figure.add_subplot(down, across, column + 1, title=one_line(name), ylabel=signal.unit_of(column))
         for messages, colour, label in ((theirs, _EXPECTED, "expected"), (ours, _OURS, "predicted")):
@@ -60,10 +60,10 @@ def columns_in_time(
             axes.axvline((check.worst_time or 0) + (check.worst_ahead or 0), color=_WORST, label="worst difference")
         if column >= len(signal.columns) - across:
             axes.set_xlabel("seconds")
-    return _png(figure)
+    return png(figure)
 
 
-@_styled
+@styled
 def plans_on_map(
     ours: Sequence[Rows],
     theirs: Sequence[Rows],
@@ -72,7 +72,7 @@ def plans_on_map(
     check: Check | None,
     start: int,
 ) -> bytes:
-    figure = Figure((_WIDTH, 6), layout="constrained")
+    figure = Figure((WIDTH, 6), layout="constrained")
     axes = figure.add_subplot(xlabel="x in the map, m", ylabel="y, m")
     for plans, colour, label in ((theirs, _EXPECTED, "expected"), (ours, _OURS, "planned")):
         if plans:
@@ -96,17 +96,17 @@ def plans_on_map(
     axes.set_aspect("equal", adjustable="datalim")
     axes.ticklabel_format(useOffset=False)
     axes.autoscale_view()
-    return _png(figure)
+    return png(figure)
 
 
 def values_in_time(series: Series, unit: str, start: int) -> bytes:
     return panels_in_time({unit: series}, start)
 
 
-@_styled
+@styled
 def panels_in_time(panels: Mapping[str, Series], start: int) -> bytes:
     """A panel for each label of the vertical axis. A series keeps its colour in all."""
-    figure = Figure((_WIDTH, 0.6 + 1.7 * len(panels)), layout="constrained")
+    figure = Figure((WIDTH, 0.6 + 1.7 * len(panels)), layout="constrained")
     labels = list(dict.fromkeys(label for series in panels.values() for label in series))
     for axes, unit in zip(figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0], panels, strict=True):
         for label, points in panels[unit].items():
@@ -114,24 +114,24 @@ def panels_in_time(panels: Mapping[str, Series], start: int) -> bytes:
             axes.plot(times, values, ".-", color=f"C{labels.index(label)}", label=one_line(label), clip_on=False)
         axes.set(ylabel=unit, ylim=(0, None))
     axes.set_xlabel("seconds")
-    return _png(figure)
+    return png(figure)
 
 
-@_styled
+@styled
 def errors_by_row(errors: Breakdown) -> bytes:
     """A line for each column, and a pair of panels for each unit."""
     units = list(dict.fromkeys(errors.units))
-    figure = Figure((_WIDTH, 0.8 + 1.8 * len(units)), layout="constrained")
+    figure = Figure((WIDTH, 0.8 + 1.8 * len(units)), layout="constrained")
     for pair, unit in zip(figure.subplots(len(units), 2, squeeze=False), units, strict=True):
         for axes, title, sizes in zip(pair, ("largest", "RMS"), (errors.largest, errors.rms_by_row), strict=True):
             for column, name in enumerate(errors.columns):
                 if errors.units[column] == unit:
                     axes.plot(errors.ahead, sizes[:, column], ".-", color=f"C{column}", label=one_line(name))
             axes.set(title=title, xlabel="seconds ahead; a dot is a row", ylabel=unit, ylim=(0, None))
-    return _png(figure)
+    return png(figure)
 
 
-def _png(figure: Figure) -> bytes:
+def png(figure: Figure) -> bytes:
     legend = {
         label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
