@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from functools import cache
 from graphlib import TopologicalSorter
 
 import pytest
@@ -34,7 +35,12 @@ LAYERS = [
 RANK = {part: rank for rank, parts in enumerate(LAYERS) for part in parts}
 
 
+@cache
 def imports():
+    return list(each_import())
+
+
+def each_import():
     """(file, its part of the package, a module that it imports), inside functions too."""
     for path in sorted(PACKAGE.rglob("*.py")):
         relative = path.relative_to(PACKAGE)
@@ -66,7 +72,10 @@ def test_nothing_outside_groot_imports_it():
     assert {part for _, part, name in imports() if name.startswith("tt_policy_nodes.groot")} == {"groot"}
 
 
-@pytest.mark.parametrize(("library", "owner"), [("rclpy", "ros"), ("ttnn", "backends"), ("ray", "fleet")])
+OWNERS = {"rclpy": "ros", "ttnn": "backends", "ray": "fleet", "mujoco": "sim", "av": "datasets", "pyarrow": "datasets"}
+
+
+@pytest.mark.parametrize(("library", "owner"), OWNERS.items())
 def test_one_part_imports_each_optional_library(library, owner):
     assert {part for _, part, name in imports() if name.split(".")[0] == library} == {owner}
 

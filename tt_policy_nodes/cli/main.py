@@ -19,7 +19,7 @@ from tt_policy_nodes.terminal import PrintableFormatter, PrintableStream, printa
 
 COMMANDS = {
     "demo": "drive a simulated arm and car with two toy models",
-    "init": "list what a checkpoint needs, and write a robot file for it",
+    "init": "write a robot file from a checkpoint, its dataset and the live robot",
     "doctor": "check the installation, the card, and a robot or a bag against a checkpoint",
     "eval": "measure a checkpoint's actions against a LeRobot dataset",
     "run": "run the policy node, the planner node or both",
