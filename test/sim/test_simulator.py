@@ -136,6 +136,31 @@ def test_wrong_options_and_judges_are_refused(tmp_path, capsys, words, code, err
     assert error in capsys.readouterr().err
 
 
+def test_a_model_without_a_task_file_is_told_all_that_it_needs_at_once(tmp_path, capsys):
+    checkpoint, robot, model = write_gantry(tmp_path)
+    (tmp_path / "gantry.task.yaml").unlink()
+    words = ["sim", "--checkpoint", checkpoint, "--robot", robot, "--model", model]
+
+    assert main([*map(str, words)]) == 2
+
+    errors = capsys.readouterr().err
+    assert "no camera 'front'" in errors and "gantry.task.yaml" in errors and "two of: world, base, carriage" in errors
+
+
+def test_a_run_says_first_that_nothing_judges_it_and_that_its_starts_are_alike(tmp_path, capsys):
+    assert command(tmp_path, "--episodes", 2, "--time-limit", 0.1) == 0
+    opening = capsys.readouterr().out.partition("DONE seed 0")[0]
+    assert "Nothing judges" in opening and "starts alike" in opening
+    assert not gantry(tmp_path, task=changed(TASK, bodies={"cube": {"x": [0, 0.1]}})).has_one_start
+
+
+@pytest.mark.parametrize("option", ["--robot", "--task"])
+def test_the_verdict_is_not_written_over_an_input(tmp_path, capsys, option):
+    (file := tmp_path / "mine.yml").write_text("mine")
+    assert command(tmp_path, option, file, "--json", file) == 2
+    assert "named twice" in capsys.readouterr().err and file.read_text() == "mine"
+
+
 def test_a_machine_that_cannot_draw_is_told_the_packages(monkeypatch):
     monkeypatch.delenv("MUJOCO_GL", raising=False)
     monkeypatch.setattr(opengl, "_LIBRARIES", {"egl": "libabsent.so.1", "osmesa": "libm.so.6"})

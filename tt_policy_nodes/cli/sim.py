@@ -83,7 +83,8 @@ def _judge(args: argparse.Namespace) -> int:
     args.limit, args.limits = args.limit or [], args.limits or []
     files = VerdictFiles(args.json, args.junit, args.report, SimResult)
     inputs = [*args.params_file, *args.limits, (args.judge or "").rpartition(":")[0]]
-    files.reserve([args.model or "the demo's arm"], [args.output, args.model, *map(options.path, inputs)])
+    taken = [args.output, args.model, args.robot, args.task, *map(options.path, inputs)]
+    files.reserve([args.model or "the demo's arm"], taken)
     limits, scene = options.limits(args, MEASURES), _scene(args)
     with Simulator(
         scene,
@@ -93,6 +94,10 @@ def _judge(args: argparse.Namespace) -> int:
         plain=args.plain,
         all_frames=bool(args.all_frames),
     ) as simulator:
+        if not scene.is_judged:  # said now, since a large model takes hours over these episodes
+            print("Nothing judges the episodes, so each runs to its time limit and there is no success rate.")
+        if scene.has_one_start and args.episodes != 1:
+            print("Every episode starts alike. A task file's 'joints' and 'bodies' vary the start.")
         folder, began = new_folder(args.output, "sim"), time.perf_counter()
         result = simulator.run(range(args.seed, args.seed + (args.episodes or _EPISODES)), folder, _printer())
     files.write([result])

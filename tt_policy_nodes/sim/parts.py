@@ -41,6 +41,10 @@ def plain_joints(model: mujoco.MjModel) -> list[int]:
     return np.flatnonzero(np.isin(model.jnt_type, kinds)).tolist()
 
 
+def listed(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED) or "none"
+
+
 class Parts:
     """`user` is the key that asks for a part. A part that is missing is None."""
 
@@ -86,8 +90,7 @@ class Parts:
             for name, users in ((name, users) for (its, name), users in self._missing.items() if its == kind):
                 guess = "".join(f" Did you mean '{it}'?" for it in difflib.get_close_matches(name, names, n=1))
                 lines.append(f"- There is no {kind} '{name}', for {' and '.join(dict.fromkeys(users))}.{guess}")
-            listed = ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
-            lines.append(f"  Known: {listed or 'none'}. {self._remedies.get(kind, '')}".rstrip())
+            lines.append(f"  Known: {listed(names)}. {self._remedies.get(kind, '')}".rstrip())
         lines += [f"- {problem}" for problem in dict.fromkeys(self._lacks)]
         if lines:
             raise ConfigError("\n".join([f"{origin} does not fit the robot file and the task:", *lines]))

@@ -22,9 +22,10 @@ from tt_policy_nodes.sim.controllers import mirrored_routes
 from tt_policy_nodes.sim.description import shown_frames
 from tt_policy_nodes.sim.goals import Goal, UserJudge
 from tt_policy_nodes.sim.model import load_model
+from tt_policy_nodes.sim.parts import Parts, listed
 from tt_policy_nodes.sim.placement import Placement
 from tt_policy_nodes.sim.sensors import mirrored_sensors
-from tt_policy_nodes.sim.task import Task, load_task, task_beside
+from tt_policy_nodes.sim.task import Task, load_task, task_path_of
 
 PathLike = str | os.PathLike[str]
 
@@ -60,7 +61,8 @@ class Scene:
         groups = action_groups(self.robot, self.embodiment)
 
         self.path = Path(model).expanduser()
-        self.task_path = Path(task).expanduser() if task else task_beside(self.path)
+        beside = task_path_of(self.path)
+        self.task_path = Path(task).expanduser() if task else beside if beside.exists() else None
         self.task = load_task(self.task_path) if self.task_path else Task()
         self.time_limit = time_limit or self.task.time_limit
         loaded = load_model(self.path, self.task)
@@ -80,12 +82,22 @@ class Scene:
             Goal(parts, goal, f"goals[{number}]", instruction or goal.instruction or parameters["instruction"], judge)
             for number, goal in enumerate(self.task.goals)
         ]
+        if not is_live and not all(goal.instruction.strip() for goal in self.goals):
+            parts.note(self._no_instruction(parts))
         parts.require_all(self.path)
-        self._check_goals(instruction, is_live)
+        self._check_goals(instruction)
 
     @property
     def is_judged(self) -> bool:
         return self.goals[0].is_judged
+
+    @property
+    def has_one_start(self) -> bool:
+        """Whether every seed begins alike."""
+        task = self.task
+        places = [(place.x, place.y, place.z, place.yaw) for place in task.bodies.values()]
+        bounds = [*task.joints.values(), *(each for place in places for each in place if each)]
+        return len(set(task.keyframe or ())) <= 1 and all(low == high for low, high in bounds)
 
     def goal(self, seed: int) -> Goal:
         """Successive seeds take the goals in turn."""
@@ -94,11 +106,19 @@ class Scene:
     def write_parameters(self, path: Path, values: dict[str, Any]) -> None:
         write_yaml(path, {f"{self.node.namespace.rstrip('/')}/{self.node.name}": {"ros__parameters": values}})
 
-    def _check_goals(self, instruction: str | None, is_live: bool) -> None:
+    def _no_instruction(self, parts: Parts) -> str:
+        if self.task_path:
+            return f"There is no instruction. Give --instruction, or one for each goal of {self.task_path}."
+        return (
+            "There is no instruction. Give --instruction, to watch episodes that nothing judges. For a success rate, "
+            f"write {task_path_of(self.path)} (see docs/sim.md), with a line such as:\n"
+            "    goals: {instruction: put the cube in the bowl, near: [cube, bowl], within: 0.04}\n"
+            f"  'near' takes two of: {listed(parts.names('site') + parts.names('body'))}."
+        )
+
+    def _check_goals(self, instruction: str | None) -> None:
         if instruction and len(self.goals) > 1:
             raise ConfigError(f"--instruction cannot stand for the {len(self.goals)} goals of {self.task_path}.")
-        if not is_live and not all(goal.instruction.strip() for goal in self.goals):
-            raise ConfigError("There is no instruction. Give --instruction, or one for each goal of a task file.")
         if len({goal.is_judged for goal in self.goals}) > 1:
             raise ConfigError(f"In {self.task_path}, only some goals have 'near'. Give it to all, or give --judge.")
         if self.is_judged and self.task.dwell > self.time_limit:

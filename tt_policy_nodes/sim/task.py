@@ -98,10 +98,9 @@ class Task(Section):
     time_limit: Annotated[Positive, Field(le=LONGEST_EPISODE)] = 30.0
 
 
-def task_beside(model: Path) -> Path | None:
+def task_path_of(model: Path) -> Path:
     """`scene.task.yaml` belongs to `scene.xml`."""
-    path = model.parent / f"{model.stem}.task.yaml"
-    return path if path.exists() else None
+    return model.parent / f"{model.stem}.task.yaml"
 
 
 def load_task(path: Path) -> Task:
