@@ -1,5 +1,7 @@
 import copy
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from support.so101 import ARM, embodiment, training_ends
@@ -18,9 +20,9 @@ RENAMED = {"joints": ["Rotation", "Pitch", "Elbow", "Wrist_Pitch", "Wrist_Roll"]
 def checked(drafted, tmp_path):
     """What is amiss in the file that `init` writes, after some of its keys were changed. None removes one."""
 
-    def check(changes, model=None, dataset=True, calibration=True):
+    def check(changes, model=None, dataset=True, calibration=True, **evidence):
         model = model or embodiment(training_ends("range"))
-        content = drafted(model).robot.model_dump(exclude_unset=True)
+        content = drafted(model, **evidence).robot.model_dump(exclude_unset=True)
         for place, keys in copy.deepcopy(changes).items():
             section, _, name = place.partition(".")
             entry = content[section][name] if name else content
@@ -55,6 +57,12 @@ def test_what_init_wrote_passes(checked, kind, mode):
 )
 def test_degrees_for_data_that_stops_at_100_need_no_further_file_to_be_found(checked, changes, words):
     assert words in checked(changes, dataset=False, calibration=False)
+
+
+def test_a_command_that_overshoots_does_not_hide_a_state_that_stops_at_100(checked):
+    model = embodiment(training_ends("range"))
+    model.actions["single_arm"] = replace(model.actions["single_arm"], high=np.full(5, 100.4))
+    assert "the unit is degrees" in checked({"state.single_arm": DEGREES}, model, calibration=False, joint_mode="range")
 
 
 def test_a_gripper_that_opened_fully_says_nothing_of_the_arm(checked):

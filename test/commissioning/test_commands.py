@@ -1,7 +1,10 @@
 """`init` and then `doctor`, as an SO-101's owner runs them."""
 
 import shlex
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,8 +15,11 @@ from support.bags import write_bag
 from support.datasets import frame_of, write_dataset
 from support.lerobot import FLAT, GROUPED, write_lerobot
 from support.paths import ORACLE, shared
+from support.ros import PATIENCE
 from tt_policy_nodes.cli.main import main
 from tt_policy_nodes.control.robot_file import load_robot
+from tt_policy_nodes.errors import ConfigError
+from tt_policy_nodes.messages.codec import make
 from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.policy.controllers import TRAJECTORY
 
@@ -76,11 +82,43 @@ def test_nvidias_real_sample_is_set_up_from_its_meta_folder(run, tmp_path):
     dataset = shared("data/lerobot/nvidia_so101_v2.1_meta")
     bag = write_bag(tmp_path / "bag", so101.records((640, 480))[:18])
     _, text = run("init", NVIDIAS, "--dataset", dataset, "--calibration", "my arm.json", "--bag", bag)
+    assert "other ranges" not in text
 
     status, text = run(*doctor_command(text))
 
     assert status == 0 and "has no frames of them" in text
     assert load_robot("robot.yaml").state["single_arm"].scale[::4] == pytest.approx((49.10, 31.83), abs=0.005)
+
+
+@pytest.mark.parametrize(("zero", "is_warned"), [("ticks", False), ("middle", True)])
+def test_the_doctor_holds_the_offsets_against_the_driver_that_the_robot_names(run, tmp_path, zero, is_warned):
+    urdf = make("std_msgs/msg/String", data=so101.urdf(driver=so101.FEETECH))
+    records = [(topic, time, urdf if "description" in topic else it) for topic, time, it in so101.records()[:18]]
+    files = ["--calibration", "my arm.json", "--dataset", so101.write_meta(tmp_path / "dataset")]
+    _, text = run("init", NVIDIAS, *files, "--bag", write_bag(tmp_path / "bag", records), "--zero", zero)
+
+    status, text = run(*doctor_command(text))
+
+    assert status == 0 and ("0 rad is tick 2048" in text) == ("wrist_flex 5.1" in text) == is_warned
+
+
+def test_a_dataset_that_is_not_the_training_set_is_warned_of(run):
+    _, text = run("init", NVIDIAS, "--dataset", shared("data/lerobot/so101_v3.0_meta"), "--no-robot")
+    assert "Warning: The dataset's states have other ranges" in text
+
+
+@pytest.mark.parametrize("is_installed", [False, True])
+def test_init_writes_its_file_without_a_ros_that_starts(run, monkeypatch, is_installed):
+    def refuse(*_):
+        raise ConfigError("ROS did not start")
+
+    monkeypatch.setitem(
+        sys.modules, "tt_policy_nodes.ros.peer", SimpleNamespace(joined=refuse) if is_installed else None
+    )
+
+    status, text = run("init", NVIDIAS)
+
+    assert status == 0 and "No live robot is looked at" in text and "Fill in fps" in text
 
 
 def test_the_doctor_lists_every_empty_key_at_once(run):
@@ -97,6 +135,7 @@ def test_a_live_robots_controllers_are_asked_for_their_joints(ros, run, tmp_path
     from rclpy.executors import SingleThreadedExecutor
     from rclpy.node import Node
 
+    from tt_policy_nodes.ros import peer
     from tt_policy_nodes.ros.wire_types import wire_type
 
     executor = SingleThreadedExecutor(context=ros.peer.node.context)
@@ -118,21 +157,26 @@ def test_a_live_robots_controllers_are_asked_for_their_joints(ros, run, tmp_path
         for _ in controllers:
             executor.spin_once(0)
 
-    def run_live(wanted, *words):
-        """Both commands look for a fixed time, in which a busy machine may not even finish discovery."""
-        for seconds in (2, 20):
-            with ThreadPoolExecutor(1) as pool:
-                command = pool.submit(run, *words, "--seconds", seconds)
-                ros.until(command.done, sense)
-            if wanted in (text := command.result()[1]):
-                return text
-            if words[0] == "init":
-                (tmp_path / "robot.yaml").unlink()
-        pytest.fail(text)
+    @contextmanager
+    def joined_and_discovered(*arguments, joined=peer.joined):
+        """No robot says when all of it has been found. From then on, the commands must wait by themselves."""
+        wanted = {f"/follower/{name}/{topic}" for name, (topic, _, _) in controllers.items()}
+        wanted |= {topic for topic in so101.topics(namespace="/follower") if not topic.endswith("commands")}
+        with joined(*arguments) as own:
+            assert own.spin_until(lambda: wanted <= dict(own.topics()).keys(), PATIENCE)
+            yield own
 
+    def run_live(*words):
+        with ThreadPoolExecutor(1) as pool:
+            command = pool.submit(run, *words, "--seconds", 0.001)
+            ros.until(command.done, sense)
+        return command.result()[1]
+
+    monkeypatch.setattr(peer, "joined", joined_and_discovered)
+    monkeypatch.setattr(peer, "PATIENCE", PATIENCE)
     monkeypatch.setenv("ROS_DOMAIN_ID", ros.environment["ROS_DOMAIN_ID"])
     files = ["--dataset", so101.write_meta(tmp_path / "dataset"), "--calibration", tmp_path / "my arm.json"]
-    text = run_live("/follower/hand/commands", "init", NVIDIAS, *files)
+    text = run_live("init", NVIDIAS, *files)
     assert "Nothing is left to fill in." in text
     assert [action.route for action in load_robot("robot.yaml").actions.values()] == [
         ("trajectory_topic", "/follower/arm_controller/joint_trajectory"),
@@ -140,5 +184,5 @@ def test_a_live_robots_controllers_are_asked_for_their_joints(ros, run, tmp_path
     ]
     with (tmp_path / "robot.yaml").open("a") as file:
         file.write("max_age: 5\n")  # for a busy machine
-    run_live("Errors: 0.", *doctor_command(text))
+    assert "Errors: 0." in run_live(*doctor_command(text))
     executor.shutdown()

@@ -9,9 +9,11 @@ from support.host import START
 from support.policy import joint_state, picture
 from support.so101 import ARM, JOINTS, POSE, SIZE, controller_state, embodiment, training_ends
 from tt_policy_nodes.commissioning.survey import Controller
+from tt_policy_nodes.commissioning.urdf import Urdf
 from tt_policy_nodes.messages.codec import make
 from tt_policy_nodes.messages.control import CONTROLLER_STATE
 from tt_policy_nodes.messages.images import COMPRESSED_IMAGE, IMAGE
+from tt_policy_nodes.nodes.policy.controllers import TRAJECTORY
 
 RAW = picture(START, size=SIZE)
 JPEG = make(COMPRESSED_IMAGE, format="jpeg", data=cv2.imencode(".jpg", np.zeros((*SIZE[::-1], 3), np.uint8))[1])
@@ -31,6 +33,8 @@ def routes(robot):
     ("keys", "topics", "wanted"),
     [
         (["front"], {"/image_raw": RAW, "/image_raw/compressed": JPEG}, ["/image_raw"]),
+        (["front"], {"/wrist/image_raw": RAW}, [None]),
+        (["webcam"], {"/wrist/image_raw": RAW}, ["/wrist/image_raw"]),
         (["front"], {"/image_raw": IMAGE, "/image_raw/compressed": JPEG}, ["/image_raw/compressed"]),
         (["front", "wrist"], {"/cam0/image_raw": RAW, "/cam1/image_raw": RAW}, [None, None]),
         (["front", "wrist"], {"/side/image_raw": RAW, "/wrist_cam/image": RAW}, [None, "/wrist_cam/image"]),
@@ -65,7 +69,7 @@ def test_what_a_cameras_frames_show_is_written_or_warned_of(drafted):
 
     assert file["cameras"]["front"] == {"topic": "/front/jpeg", "size": [64, 48], "compressed": True}
     assert file["cameras"]["wrist"] == {"topic": "/wrist/image", "size": [64, 48], "encoding": None}
-    assert "/wrist/image is 8x6, unlike in training" in file.draft.warnings[-1]
+    assert "/wrist/image is 8x6, unlike in training" in str(file.draft.warnings)
     assert drafted(topics=NO_CAMERAS | topics, dataset=None)["cameras"]["wrist"]["size"] == [8, 6]
 
 
@@ -160,6 +164,34 @@ def test_a_controller_is_taken_only_if_it_alone_fits(drafted, topics, controller
     assert [next(iter(action.values())) for action in file["actions"].values()] == wanted
 
 
+@pytest.mark.parametrize(
+    ("name", "joints", "is_taken"),
+    [("arm_controller", JOINTS, True), ("head_controller", JOINTS, False), ("arm_controller", "abcdef", False)],
+)
+def test_a_controller_that_lists_no_joints_is_assumed_only_for_an_so_arm_and_warned_of(drafted, name, joints, is_taken):
+    topic = f"/{name}/joint_trajectory"
+    topics = NO_CONTROLLERS | {"/joint_states": joint_state(START, dict.fromkeys(joints, 0.0)), topic: TRAJECTORY}
+
+    file = drafted(embodiment(ENDS, kind="grouped"), topics, {"names": [f"{it}.pos" for it in joints]}, calibration={})
+
+    assert file["actions"]["single_arm"] == {"trajectory_topic": topic if is_taken else None} and topic in file.text
+    assert (f"{topic} does not list its joints" in str(file.draft.warnings)) == is_taken
+
+
+def test_a_grippers_numbers_are_not_assumed_to_be_positions_if_it_takes_others_too(drafted):
+    urdf = so101.urdf(driver=so101.FEETECH, parameters='<command_interface name="effort"/>')
+
+    assert drafted(urdf=Urdf(urdf, "arm.urdf"))["actions"]["gripper"] == {"command_topic": None}
+
+
+def test_the_namespace_chooses_between_two_robots_cameras(drafted):
+    topics = NO_CAMERAS | {"/a/front/image": RAW, "/b/front/image": RAW, "/wrist/image": RAW}
+
+    cameras = drafted(topics=topics, namespace="/a/")["cameras"]
+
+    assert [camera["topic"] for camera in cameras.values()] == ["/a/front/image", "/wrist/image"]
+
+
 def test_a_vector_is_cut_between_its_controllers(drafted):
     topics = {f"/{name}/controller_state": controller_state(START, it) for name, it in (("a", ARM[:3]), ("b", ARM[3:]))}
     topics["/arm_controller/controller_state"] = None
@@ -177,7 +209,7 @@ def test_actions_that_may_not_be_positions_get_no_controller(drafted):
 
     file = drafted(model, dataset={"names": list(JOINTS)})
 
-    assert file["actions"]["single_arm"] is None and "moves nothing" in file.draft.warnings[-1]
+    assert file["actions"]["single_arm"] is None and "single_arm, so it moves nothing" in str(file.draft.warnings)
 
 
 def test_users_names_stay_text_in_the_file(drafted):

@@ -1,4 +1,5 @@
 import json
+import math
 
 import numpy as np
 import pytest
@@ -92,6 +93,21 @@ def test_real_datasets_show_their_mode(name, mode):
     assert joint_mode([], [], Dataset(shared(f"data/lerobot/{name}")), {}).value == mode
 
 
+@pytest.mark.parametrize("end", [100.0, math.nan, math.inf])
+def test_another_datasets_ends_do_not_decide_the_checkpoints_mode(drafted, tmp_path, end):
+    ends = {name: [value] * 6 for name, value in {"min": -end, "max": end, "mean": 0, "std": 1}.items()}
+    (so101.write_meta(tmp_path / "dataset") / "meta/stats.json").write_text(json.dumps({"observation.state": ends}))
+
+    file = drafted(embodiment(training_ends("range") * 0.777, kind="grouped"))
+
+    assert file["state"]["single_arm"]["unit"] is None and "other ranges" in str(file.draft.warnings)
+
+
+def test_a_joint_that_the_driver_has_not_read_yet_refutes_no_zero(drafted):
+    robot = drafted(topics={"/joint_states": joint_state(START, {**so101.POSE, "gripper": math.nan})}).robot
+    assert_converts_as_lerobot(robot, "range", "middle")
+
+
 OFF_CENTRE = {**LIMITS, "shoulder_lift": (-3.3, 0.17)}
 
 
@@ -100,6 +116,7 @@ OFF_CENTRE = {**LIMITS, "shoulder_lift": (-3.3, 0.17)}
     [
         ({"/robot_description": None}, "no URDF has these joints"),
         (described_by(OFF_CENTRE), "not centred"),
+        (described_by(driver="so_arm_hardware/Bus"), "the zero of the driver so_arm_hardware/Bus is not known"),
         (described_by(driver=FEETECH, parameters='<param name="offset">1900</param>'), "its own offset"),
         (described_by(driver=FEETECH, parameters='<param name="homing_offset">7</param>'), "its own homing_offset"),
         ({"/joint_states": joint_state(START, {**so101.POSE, "elbow_flex": 3.0})}, "beyond its travel"),
@@ -112,10 +129,46 @@ def test_a_zero_that_is_in_doubt_is_left_empty(drafted, topics, words):
     assert file["state"]["single_arm"]["offset"] is None and words in file.comments
 
 
+@pytest.mark.parametrize("joint", ["gripper", "elbow_flex"])
+def test_one_joint_that_is_out_of_place_refutes_the_zero_of_all_unless_it_was_given(drafted, joint):
+    topics = {"/joint_states": joint_state(START, {**so101.POSE, joint: -2.5})}
+
+    assert [state["offset"] for state in drafted(topics=topics)["state"].values()] == [None, None]
+    assert [state["offset"] for state in drafted(topics=topics, zero="middle")["state"].values()].count(None) == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("joints: {pan: {id: 1, homing_offset: 100}, other: {id: 9, homing_offset: 0}}", None),
+        ("joints: {pan: {id: 1, homing_offset: 0}}", "moves the zero of shoulder_pan by its own homing_offset"),
+        ("joints: [1]", "has no 'joints'"),
+        (None, "is no file on this machine"),
+    ],
+)
+def test_the_feetech_drivers_own_file_must_keep_the_calibrations_zero(drafted, tmp_path, content, words):
+    if content:
+        (tmp_path / "servos.yaml").write_text(content)
+    urdf = so101.urdf(driver=FEETECH).replace("<command", '<param name="id">1</param><command', 1)
+    urdf = urdf.replace("</hardware>", f'<param name="joint_config_file">{tmp_path}/servos.yaml</param></hardware>')
+
+    file = drafted(urdf=Urdf(urdf, "arm.urdf"))
+
+    if words:
+        assert file["state"]["single_arm"]["offset"] is None and words in file.comments
+    else:
+        assert_converts_as_lerobot(file.robot, "range", "ticks")
+
+
 def test_a_zero_that_is_assumed_is_warned_of_with_what_is_at_stake(drafted):
-    (warning,) = drafted().draft.warnings
-    assert "by up to 5.1 degrees" in warning  # wrist_flex's middle is 58 ticks from 2048
-    assert not drafted(topics=described_by(driver=FEETECH)).draft.warnings
+    warning = drafted(topics=described_by(driver="mock_components/GenericSystem")).draft.warnings[0]
+    assert "wrist_flex 5.1" in warning and "gripper 4.9" in warning  # the first has its middle 58 ticks from 2048
+    assert "assume angles" not in str(drafted(topics=described_by(driver=FEETECH)).draft.warnings)
+
+
+def test_a_plain_urdf_file_does_not_hide_the_driver_that_the_robots_own_names(drafted):
+    file = drafted(topics=described_by(driver=FEETECH), urdf=Urdf(so101.urdf(), "arm.urdf"))
+    assert_converts_as_lerobot(file.robot, "range", "ticks")
 
 
 def test_the_zero_may_be_given_or_show_in_the_urdfs_limits(drafted):

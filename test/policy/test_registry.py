@@ -32,7 +32,7 @@ def install(folder, target):
 
 def test_an_entry_point_reaches_another_process_which_imports_neither_groot_nor_torch(tmp_path):
     install(tmp_path, "still:Still")
-    words = [sys.executable, "-X", "importtime", "-m", "tt_policy_nodes", "init", "."]
+    words = [sys.executable, "-X", "importtime", "-m", "tt_policy_nodes", "init", ".", "--no-robot"]
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     child = subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
     assert child.stdout.startswith("Still in .\n") and "embodiment: lamp" in (tmp_path / "robot.yaml").read_text()

@@ -17,8 +17,8 @@ from tt_policy_nodes.commissioning.evidence import Evidence
 from tt_policy_nodes.commissioning.joint_mode import JOINT_MODES
 from tt_policy_nodes.commissioning.survey import Survey, survey_bag, survey_live
 from tt_policy_nodes.commissioning.template import described, draft_lines, open_data_config
-from tt_policy_nodes.commissioning.units import ZEROS
 from tt_policy_nodes.commissioning.urdf import read_urdf
+from tt_policy_nodes.commissioning.zero import ZEROS
 from tt_policy_nodes.datasets.reader import Dataset
 from tt_policy_nodes.errors import CheckpointError, ConfigError, gist, in_known_case
 from tt_policy_nodes.files import write_text
@@ -130,12 +130,13 @@ def _survey(args: argparse.Namespace) -> Survey | None:
         return survey
     try:
         from tt_policy_nodes.ros.peer import joined
-    except ImportError as error:
+
+        with joined("init", ["--ros-args", "--log-level", "error"]) as peer:
+            print(f"Looking at the live robot for {args.seconds:g} s.\n", flush=True)
+            survey = survey_live(peer, args.seconds)
+    except (ImportError, OSError, ConfigError) as error:  # the checkpoint alone gives a file to fill in
         print(f"No live robot is looked at, because rclpy cannot be used ({gist(error)}). --bag needs no ROS.\n")
         return None
-    print(f"Looking at the live robot for {args.seconds:g} s.\n", flush=True)
-    with joined("init", ["--ros-args", "--log-level", "error"]) as peer:
-        survey = survey_live(peer, args.seconds)
     if survey.is_empty:
         print("No robot was found. Start it in this ROS_DOMAIN_ID, or give --bag, to have its topics filled in.\n")
     return None if survey.is_empty else survey

@@ -6,12 +6,11 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from tt_policy_nodes.bags.reader import FOR_EVER, Bag
 from tt_policy_nodes.commissioning.calibration import read_calibration
-from tt_policy_nodes.commissioning.checks import check_file
+from tt_policy_nodes.commissioning.checks import check_file, check_zero
 from tt_policy_nodes.commissioning.empty_keys import empty_keys
+from tt_policy_nodes.commissioning.urdf import Urdf
 from tt_policy_nodes.control.cuts import cut_embodiment
 from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.groups import action_groups
@@ -30,7 +29,7 @@ from tt_policy_nodes.policy.registry import open_checkpoint
 from tt_policy_nodes.replay.arguments import NodeSetup, node_setups
 from tt_policy_nodes.replay.playback import Unheard, clock_at, play
 
-_Seen = tuple[list[Finding], dict[str, np.ndarray]]  # with a frame of each camera
+_Seen = tuple[list[Finding], InputMonitor]
 
 
 def node_settings(args: argparse.Namespace) -> tuple[NodeSetup, Parameters]:
@@ -60,16 +59,19 @@ def check_robot(args: argparse.Namespace, setup: NodeSetup, parameters: Paramete
                 "one stays in force. Set a time-out in the robot's controller or driver.",
             )
         dataset = Dataset(args.dataset) if args.dataset else None
-        yield from check_file(robot, embodiment, groups, dataset, read_calibration(args.calibration))
+        calibration = read_calibration(args.calibration)
+        yield from check_file(robot, embodiment, groups, dataset, calibration)
         if args.bag:
-            findings, frames = _check_bag(args, setup, parameters, robot, embodiment)
+            findings, monitor = _check_bag(args, setup, parameters, robot, embodiment)
         else:
-            findings, frames = _check_live(args.seconds, setup, robot, embodiment)
+            findings, monitor = _check_live(args.seconds, setup, robot, embodiment)
         yield from findings
+        if calibration and monitor.urdf:
+            yield from check_zero(robot, embodiment, groups, dataset, calibration, Urdf(monitor.urdf, "The URDF"))
         if dataset:
             from tt_policy_nodes.commissioning.picture import compare_cameras  # matplotlib is slow to import
 
-            yield compare_cameras(args.picture, frames, embodiment, dataset)
+            yield compare_cameras(args.picture, monitor.pictures, embodiment, dataset)
     except PolicyNodesError as error:
         yield Finding("error", str(error))
 
@@ -83,7 +85,8 @@ def _check_live(seconds: float, setup: NodeSetup, robot: Robot, embodiment: Embo
     with joined("doctor", ["--ros-args", *arguments, "-p", clock, "--log-level", "error"]) as peer:
         monitor = InputMonitor(peer, robot, embodiment)
         peer.spin_until(lambda: False, seconds)
-        return monitor.findings(recorded=False), monitor.pictures
+        peer.wait_for_answers()
+        return monitor.findings(recorded=False), monitor
 
 
 def _check_bag(
@@ -98,4 +101,4 @@ def _check_bag(
         findings = [*monitor.findings(recorded=True), *(Finding("warning", note) for note in notes if note)]
         if any(finding.level == "error" for finding in findings):
             findings.append(Finding("ok", f"The bag has {', '.join(sorted(bag.topics)) or 'no topic'}."))
-        return findings, monitor.pictures
+        return findings, monitor

@@ -19,9 +19,19 @@ from tt_policy_nodes.commissioning.calibration import (
     scale_of,
 )
 from tt_policy_nodes.commissioning.found import Found
-from tt_policy_nodes.commissioning.joint_mode import JOINT_MODES, Column, columns_of, joint_mode, reach
+from tt_policy_nodes.commissioning.joint_mode import (
+    JOINT_MODES,
+    OVERSHOOT,
+    Column,
+    columns_of,
+    is_lerobot_arm,
+    joint_mode,
+    reach,
+)
 from tt_policy_nodes.commissioning.names import bare, match_joints
 from tt_policy_nodes.commissioning.training import camera_features, camera_sizes, column_names
+from tt_policy_nodes.commissioning.urdf import Urdf
+from tt_policy_nodes.commissioning.zero import Zero
 from tt_policy_nodes.control.findings import Finding
 from tt_policy_nodes.control.following import may_grip
 from tt_policy_nodes.control.groups import Group
@@ -52,6 +62,36 @@ def check_file(
     elif calibration:
         modes, robot_type = [mode.value] if mode.value else JOINT_MODES, dataset.robot_type if dataset else None
         yield from _check_calibration([*state, *actions], calibration, modes, robot_type)
+
+
+def check_zero(
+    robot: Robot,
+    embodiment: Embodiment,
+    groups: Sequence[Group],
+    dataset: Dataset | None,
+    calibration: Calibration,
+    urdf: Urdf,
+) -> Iterator[Finding]:
+    """`check_file` passes either usual zero. The robot's URDF may tell which of them its driver has."""
+    state, actions = _places(robot, embodiment, groups, dataset, calibration)
+    zero = Zero(None, urdf, calibration, _columns(state), {})
+    if zero.is_assumed or not is_lerobot_arm(_columns(state)):
+        return
+    wrong, why = {}, ""
+    for _, units, columns in (*state, *actions):
+        for column, motor, scale, offset in _calibrated(units, columns, calibration):
+            middle = zero.middle(column, motor)
+            if (
+                middle.value is not None
+                and (by := abs(_middle(column, scale, offset) - middle.value)) > _ZERO_TOLERANCE
+            ):
+                wrong[column.joint], why = math.degrees(by), middle.why
+    if wrong:
+        shifts = ", ".join(f"{joint} {by:.1f}" for joint, by in wrong.items())
+        yield Finding(
+            "warning",
+            f"On this robot, {why}. The offsets are off from that (in degrees: {shifts}). `tt-policy init` gives them.",
+        )
 
 
 def _check_cameras(robot: Robot, embodiment: Embodiment, dataset: Dataset | None) -> Iterator[Finding]:
@@ -103,7 +143,8 @@ def _check_degrees(places: Sequence[Place], mode: Found[str]) -> Iterator[Findin
 
     # A gripper is in 0..100 beside an arm in degrees too, so its ends say nothing of the arm.
     arm = [column for place, _, columns in places for column in columns if column not in grippers(place, columns)]
-    is_range = mode.value == "range" or (mode.value is None and reach(arm) == 100)
+    is_clipped = any(100 in (-column.low, column.high) for column in arm) and reach(arm) <= 100 + OVERSHOOT
+    is_range = mode.value == "range" or (mode.value is None and is_clipped)
     if wrong := [
         place
         for place, units, columns in places
@@ -132,12 +173,7 @@ def _check_calibration(
 ) -> Iterator[Finding]:
     checked = set()
     for place, units, columns in places:
-        scales, offsets = (np.resize(values, len(columns)) for values in (units.factors, units.offset or 0.0))
-        joints = [
-            (column, motor, scale, offset)
-            for column, scale, offset in zip(columns, scales, offsets, strict=True)
-            if role(column.name) and (motor := motor_of(column.name, calibration))
-        ]
+        joints = _calibrated(units, columns, calibration)
         if not joints or (told := tuple((it.joint, scale, offset) for it, _, scale, offset in joints)) in checked:
             continue
         checked.add(told)
@@ -152,6 +188,23 @@ def _check_calibration(
             f"No joint of the robot file is known to be one of the calibration's: {', '.join(calibration)}. "
             "Give --dataset, and --calibration once for each arm.",
         )
+
+
+def _calibrated(
+    units: Units, columns: Sequence[Column], calibration: Calibration
+) -> list[tuple[Column, Motor, float, float]]:
+    """The columns that the calibration has, each with its motor, scale and offset."""
+    scales, offsets = (np.resize(values, len(columns)) for values in (units.factors, units.offset or 0.0))
+    return [
+        (column, motor, scale, offset)
+        for column, scale, offset in zip(columns, scales, offsets, strict=True)
+        if role(column.name) and (motor := motor_of(column.name, calibration))
+    ]
+
+
+def _middle(column: Column, scale: float, offset: float) -> float:
+    """The ROS angle at which the robot file has the middle of a joint's travel."""
+    return ((0 if role(column.name) in ARM else 50) - offset) / scale
 
 
 def _check_joint(
@@ -169,8 +222,7 @@ def _check_joint(
             f"{column.joint} has a scale of {scale:.4g}, and the calibration gives {expected:.4g}. "
             "That is right only if the driver turns this joint against its motor.",
         )
-    is_arm = role(column.name) in ARM
-    middle = ((0 if is_arm else 50) - offset) / scale
+    is_arm, middle = role(column.name) in ARM, _middle(column, scale, offset)
     usual, tolerance = (0.0, _ZERO_TOLERANCE) if is_arm else (motor.travel / 2, _GRIPPER_ZERO_TOLERANCE)
     if abs(middle - usual) > tolerance and abs(middle - angle_at(motor.middle)) > _ZERO_TOLERANCE:
         return Finding(

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from tt_policy_nodes.commissioning.calibration import ARM, role
 from tt_policy_nodes.commissioning.evidence import Evidence
 from tt_policy_nodes.commissioning.names import is_gripper, is_leader, namespace_of, sides, words
 from tt_policy_nodes.commissioning.survey import Controller
 from tt_policy_nodes.commissioning.urdf import Urdf
 
 _NOT_POSITIONS = {"effort", "torque", "velocity"}
+_PLAIN_WORDS = {"controller", "joint", "position", "scaled", "trajectory"}  # which name no part of a robot
 
 
 class Controllers:
@@ -42,10 +44,14 @@ class Controllers:
     def _is_named_for(self, controller: Controller, joint: str) -> bool:
         if sides(controller.topic) != sides(joint) or is_gripper(controller.topic) != is_gripper(joint):
             return False
-        if controller.route != "command_topic":  # a trajectory names its joints, so a wrong controller refuses it
-            return is_gripper(joint) or controller.route == "trajectory_topic"
-        interfaces = self._urdf.interfaces.get(joint) if self._urdf else None
-        return is_gripper(joint) and "position" in (interfaces or ["position"]) and controller.width in (None, 1)
+        if controller.route == "command_topic":  # its numbers could as well be speeds or efforts
+            interfaces = (self._urdf and self._urdf.interfaces.get(joint)) or {"position"}
+            return is_gripper(joint) and interfaces == {"position"} and controller.width in (None, 1)
+        if is_gripper(joint):
+            return True
+        # Other robots' names do not say which joints are the arm's. A wrong controller would refuse the trajectory.
+        name = set(words(controller.topic.split("/")[-2]))
+        return controller.route == "trajectory_topic" and role(joint) in ARM and ("arm" in name or name <= _PLAIN_WORDS)
 
 
 def _takes_positions(controller: Controller) -> bool:

@@ -14,11 +14,12 @@ from tt_policy_nodes.commissioning.evidence import Evidence
 from tt_policy_nodes.commissioning.found import Found
 from tt_policy_nodes.commissioning.joint_mode import Column, columns_of
 from tt_policy_nodes.commissioning.joints import Joints, RobotJoints, description_topic
-from tt_policy_nodes.commissioning.names import bare, is_gripper, sides
+from tt_policy_nodes.commissioning.names import bare, is_gripper, sides, words
 from tt_policy_nodes.commissioning.survey import Controller
-from tt_policy_nodes.commissioning.training import Names, camera_features, camera_sizes, column_names
+from tt_policy_nodes.commissioning.training import Names, camera_features, camera_sizes, column_names, has_other_ranges
 from tt_policy_nodes.commissioning.units import Units
 from tt_policy_nodes.commissioning.urdf import Urdf
+from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.policy.embodiment import ActionKey, Embodiment, StateKey
 from tt_policy_nodes.rotations import POSE_FORMATS
 
@@ -58,12 +59,17 @@ class Draft:
 
         topics = {topic for part in state.values() for topic in part.joints.topics.value or ()}
         self._urdf_topic = description_topic(evidence, topics)
-        self._urdf = evidence.urdf
-        if evidence.survey and self._urdf_topic and not self._urdf:
-            self._urdf = Urdf(evidence.survey.descriptions[self._urdf_topic], f"the URDF on {self._urdf_topic}")
+        self._urdf = _chosen_urdf(evidence, self._urdf_topic)
         self._controllers = Controllers(evidence, topics, self._urdf)
-        self._units = Units(evidence, self._urdf, _columns(state), _columns(actions))
+        parts = (*state.values(), *actions.values())
+        pose = {joint: at for part in parts for joint, at in self._joints.positions(part.joints).items()}
+        self._units = Units(evidence, self._urdf, _columns(state), _columns(actions), pose)
         self.warnings = self._units.warnings()
+        if dataset and has_other_ranges(embodiment, dataset):
+            self.warnings.append(
+                "The dataset's states have other ranges than the checkpoint's, so it is not the whole training set. "
+                "The rate and the order of the joints come from it, and are right only if it was recorded alike."
+            )
         if evidence.survey and not self._joints.is_heard:
             self.warnings.append(
                 f"No joint states of a robot in {evidence.namespace} came from {evidence.survey.origin}."
@@ -101,7 +107,8 @@ class Draft:
                 continue
             for run in runs:
                 first, names = run[0].name, Found(tuple(column.name for column in run), part.trained.why)
-                own = bare(first) if len(run) == 1 else "_".join([*sides(first), "arm"])
+                noun = "hand" if all("hand" in words(column.name) for column in run) else "arm"
+                own = bare(first) if len(run) == 1 else "_".join([*sides(first), noun])
                 while own in parts or own in whole:
                     own += "_2"
                 low, high = np.array([(column.low, column.high) for column in run]).T
@@ -114,7 +121,7 @@ class Draft:
         if dataset and not (features := camera_features(self.embodiment, dataset)).value:
             self.warnings.append(f"The dataset's camera sizes were not used. {features.why}")
         sizes, cameras = camera_sizes(self.embodiment, dataset), {}
-        for name, topic in camera_topics(self.embodiment.cameras, survey).items():
+        for name, topic in camera_topics(self.embodiment.cameras, survey, self._evidence.namespace).items():
             keys: Keys = {"topic": topic, "size": Found(None, "[width, height]")}
             if survey and topic.value:
                 seen = survey.cameras[topic.value]
@@ -153,7 +160,7 @@ class Draft:
         joints = part.joints.names
         if joints.value is None:
             joints = Found(None, f"{part.key.width} name(s), in the order of the training data: {joints.why}")
-        return {"joints": joints, **self._units.keys(part.columns, self._joints.positions(part.joints))}
+        return {"joints": joints, **self._units.keys(part.columns)}
 
     def _action(self, name: str, actions: Mapping[str, _Part], state: Mapping[str, _Part]) -> Section:
         part = actions[name]
@@ -181,9 +188,7 @@ class Draft:
 
         offered = {each.topic: each for joint in joints for each in self._controllers.of(joint)}
         if not offered:
-            unexplained = [each for each in self._controllers.unexplained if each.width == len(joints)]
-            unknown = f"{' or '.join(each.topic for each in unexplained)}, if its joints are these, in this order"
-            return {"command_topic": Found(None, unknown)} if unexplained else {}
+            return self._candidates(joints)
         controller = next(iter(offered.values()))
         if not all(takes(controller, joint) for joint in joints):
             kinds = ", ".join(f"{topic} (a {each.route})" for topic, each in offered.items())
@@ -191,7 +196,21 @@ class Draft:
         every = [joint for part in actions.values() for joint in part.joints.names.value or ()]
         if problem := misfit(controller, [joint for joint in every if takes(controller, joint)]):
             return {controller.route: Found(None, problem)}
-        return {controller.route: Found(controller.topic, controller.why or "by its name: it does not list its joints")}
+        if controller.joints is None:
+            self.warnings.append(
+                f"{controller.topic} does not list its joints. By its name, it is assumed to take the positions of "
+                f"{', '.join(joints)}."
+            )
+        return {controller.route: Found(controller.topic, controller.why or "assumed from its name")}
+
+    def _candidates(self, joints: Names) -> Keys:
+        """Controllers that do not list their joints, for the user to choose from."""
+        fitting = [each for each in self._controllers.unexplained if each.width in (None, len(joints))]
+        fitting = [each for each in fitting if len(joints) == 1 or not is_gripper(each.topic)]
+        if not fitting:
+            return {}
+        names = " or ".join(f"{each.topic} (a {each.route})" for each in fitting)
+        return {fitting[0].route: Found(None, f"{names}, if it takes the positions of these joints, in this order")}
 
     def _limits(self, joints: Names) -> Keys:
         """Those of a URDF that the node will not hear."""
@@ -200,6 +219,20 @@ class Draft:
         table = np.array([self._urdf.limits[joint] for joint in joints]).T
         bounds = zip(("min", "max", "max_speed"), table, strict=True)
         return {key: Found(row.tolist(), f"from {self._urdf.origin}") for key, row in bounds if np.isfinite(row).all()}
+
+
+def _chosen_urdf(evidence: Evidence, topic: str | None) -> Urdf | None:
+    """The user's file, unless only the robot's names the driver, on which the offsets depend."""
+    given = evidence.urdf
+    if not (evidence.survey and topic) or (given and given.drivers):
+        return given
+    try:
+        heard = Urdf(evidence.survey.descriptions[topic], f"the URDF on {topic}")
+    except InputError:
+        if given is None:
+            raise
+        return given
+    return heard if heard.drivers or given is None else given
 
 
 def _columns(parts: Mapping[str, _Part]) -> list[Column]:

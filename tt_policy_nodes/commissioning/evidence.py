@@ -19,4 +19,4 @@ class Evidence:
     # What the user says:
     namespace: str = "/"  # of the joints and controllers, with a slash at each end
     joint_mode: str | None = None  # one of joint_mode.JOINT_MODES
-    zero: str | None = None  # one of units.ZEROS
+    zero: str | None = None  # one of zero.ZEROS

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from tt_policy_nodes.commissioning.calibration import ARM, TURN, Calibration, motor_of, role
 from tt_policy_nodes.commissioning.found import Found
 from tt_policy_nodes.datasets import layout
@@ -50,17 +52,24 @@ def joint_mode(
 ) -> Found[str]:
     """`state` and `actions` are the checkpoint's, which may have been trained on more or less than `dataset`."""
     own = _shown(state, actions, calibration)
-    theirs = _shown(_in_dataset(dataset, layout.STATE), _in_dataset(dataset, layout.ACTION), calibration)
+    recorded = _in_dataset(dataset, layout.STATE)
+    theirs = _shown(recorded, _in_dataset(dataset, layout.ACTION), calibration)
     if own.value and theirs.value not in (None, own.value):
         return Found(None, f"the checkpoint's joint mode is {own.value}, and the dataset's {theirs.value}. {_ASK}")
-    return own if own.value else theirs
+    return theirs if not own.value and _have_same_ends(state, recorded) else own
+
+
+def _have_same_ends(trained: Sequence[Column], recorded: Sequence[Column]) -> bool:
+    """If not, the dataset may have been recorded in another mode than the checkpoint's training set."""
+    ends = {column.name: (column.low, column.high) for column in recorded}
+    return all(np.allclose((it.low, it.high), ends[it.name], atol=1e-3) for it in trained if it.name in ends)
 
 
 def _in_dataset(dataset: Dataset | None, feature: str) -> list[Column]:
     if dataset is None or not (statistics := dataset.statistics(feature)):
         return []
     rows = zip(dataset.features[feature].names or (), statistics["min"].flat, statistics["max"].flat, strict=False)
-    return [Column(name, None, float(low), float(high)) for name, low, high in rows]
+    return [Column(name, None, float(low), float(high)) for name, low, high in rows if np.isfinite([low, high]).all()]
 
 
 def _shown(state: Sequence[Column], actions: Sequence[Column], calibration: Calibration) -> Found[str]:

@@ -69,12 +69,6 @@ class Survey:
     def is_empty(self) -> bool:
         return not (self.positions or self.cameras or self.controllers or self.descriptions)
 
-    @property
-    def is_whole(self) -> bool:
-        """All that was found has also been heard."""
-        cameras, controllers = self.cameras.values(), self.controllers.values()
-        return all(each.size for each in cameras) and all(each.joints for each in controllers)
-
     def add_sensor(self, topic: str, type_name: str) -> Callable[[Encoded], None] | None:
         """Notes a topic that has a publisher, and gives what reads its messages if they are of use."""
         if type_name == JOINT_STATE:
@@ -144,7 +138,7 @@ def survey_bag(bag: Bag) -> Survey:
 def survey_live(peer: Peer, seconds: float) -> Survey:
     """It waits the whole time, because a topic that is found late may make a choice ambiguous.
 
-    What has been found by then gets as long again to answer.
+    What has been found by then gets more time to answer, or a busy machine would look like a robot without it.
     """
     survey = Survey("the live robot")
     heard: set[str] = set()
@@ -169,7 +163,8 @@ def survey_live(peer: Peer, seconds: float) -> Survey:
 
     peer.timer(_POLL, poll)
     peer.spin_until(lambda: False, seconds)
-    peer.spin_until(lambda: survey.is_whole, seconds)
+    poll()
+    peer.wait_for_answers()
     return survey
 
 

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Literal
 
+import numpy as np
+
 from tt_policy_nodes.commissioning.calibration import ARM, GRIPPER, Calibration, role
 from tt_policy_nodes.commissioning.found import Found
 from tt_policy_nodes.commissioning.names import is_gripper, is_numbered, sides
@@ -53,6 +55,17 @@ def _is_so_arm(named: Mapping[str, Sequence[str]], embodiment: Embodiment) -> bo
         return roles in shapes and is_told_apart
 
     return all(fits(key, names) for key, names in named.items())
+
+
+def has_other_ranges(embodiment: Embodiment, dataset: Dataset) -> bool:
+    """A checkpoint keeps the least and the most of its training set, and little else tells two datasets apart."""
+    for name, columns in match_columns(dataset, embodiment, "state")[0].items():
+        key, statistics = embodiment.state[name], dataset.statistics(columns.feature)
+        if statistics and key.has_range and np.shape(key.low) == (key.width,):
+            ends = [statistics[end].ravel()[columns.start : columns.end] for end in ("min", "max")]
+            if not np.allclose(ends, [key.low, key.high], rtol=1e-3, atol=1e-3):
+                return True
+    return False
 
 
 def camera_features(embodiment: Embodiment, dataset: Dataset) -> Found[dict[str, str]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from xml.etree.ElementTree import Element, tostring
 
 import numpy as np
 
@@ -96,7 +97,8 @@ class InputMonitor:
         self._inputs = RobotInputs(
             host, robot, embodiment, self._groups, continuous_joints=lambda: self._description.continuous_joints
         )
-        self._description = RobotDescription(host, robot, self._groups)
+        self.urdf: str | None = None  # the last that was heard
+        self._description = RobotDescription(host, robot, self._groups, self._keep_urdf)
         self._extremes: dict[str, np.ndarray] = {}  # for each state key, its least and its most
         self._last_healthy: list[Finding] = []
         self._began: int | None = None
@@ -114,6 +116,9 @@ class InputMonitor:
             *filter(None, [self._first_gap]),
             *(check_range(key, robot.state[key], states[key], values) for key, values in self._extremes.items()),
         ]
+
+    def _keep_urdf(self, urdf: Element) -> None:
+        self.urdf = tostring(urdf, encoding="unicode")
 
     def _findings_at(self, now: int) -> list[Finding]:
         return [
