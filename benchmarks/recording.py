@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
@@ -110,6 +111,35 @@ def measure(peer, node, frames, is_compressed):
     print(f"  of a core: the node {shares[0]:.0f} %, the writer {shares[1]:.0f} %")
 
 
+@contextmanager
+def device_server(socket):
+    """One for both runs."""
+    words = ["device", "--backend", "torch", "--threads", "1", "--socket", str(socket)]
+    with subprocess.Popen([sys.executable, "-m", "tt_policy_nodes", *words], stderr=subprocess.DEVNULL) as server:
+        try:
+            while not socket.exists() and server.poll() is None:
+                time.sleep(0.1)
+            yield socket
+        finally:
+            server.terminate()
+
+
+def run(folder, frames, args, **parameters):
+    from tt_policy_nodes.ros.peer import joined
+
+    node = start_node(folder, args.compressed, record_codec=args.codec, **parameters)
+    try:
+        with joined("benchmark") as peer:
+            measure(peer, node, frames, args.compressed)
+    finally:
+        node.send_signal(signal.SIGINT)
+        node.wait()
+    if data := parameters["record"]:
+        rows = [episode.length for episode in Dataset(data).episodes.values()]
+        size = sum(path.stat().st_size for path in Path(data).rglob("*.mp4")) / 1e6 / (sum(rows) / FPS)
+        print(f"  episodes of {rows} rows, of {(WARM_UP + SECONDS) * FPS} frames; {size:.1f} MB/s of video")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("recording", nargs="?", choices=("off", "on", "both"), default="both")
@@ -120,24 +150,12 @@ def main():
     keep_on_loopback()
     os.environ["ROS_DOMAIN_ID"] = str(args.domain)
 
-    from tt_policy_nodes.ros.peer import joined
-
     frames = pictures(args.compressed)
-    for is_recording in {"both": (False, True), "off": [False], "on": [True]}[args.recording]:
-        print("Recording" if is_recording else "Not recording", flush=True)
-        with tempfile.TemporaryDirectory() as name:
-            data = Path(name) / "data"
-            node = start_node(Path(name), args.compressed, record=str(data) * is_recording, record_codec=args.codec)
-            try:
-                with joined("benchmark") as peer:
-                    measure(peer, node, frames, args.compressed)
-            finally:
-                node.send_signal(signal.SIGINT)
-                node.wait()
-            if is_recording:
-                rows = [episode.length for episode in Dataset(data).episodes.values()]
-                size = sum(path.stat().st_size for path in data.rglob("*.mp4")) / 1e6 / (sum(rows) / FPS)
-                print(f"  episodes of {rows} rows, of {(WARM_UP + SECONDS) * FPS} frames; {size:.1f} MB/s of video")
+    with tempfile.TemporaryDirectory() as name, device_server(Path(name) / "device.sock") as socket:
+        for mode in ("off", "on") if args.recording == "both" else [args.recording]:
+            print(f"Recording {mode}", flush=True)
+            (folder := Path(name) / mode).mkdir()
+            run(folder, frames, args, record=str(folder / "data") if mode == "on" else "", device_socket=str(socket))
 
 
 if __name__ == "__main__":
