@@ -7,18 +7,16 @@ import hashlib
 import os
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tt_policy_nodes.backends.choice import has_card
 from tt_policy_nodes.device import Device, connect
 from tt_policy_nodes.device.allocator import reuse_freed_memory
 from tt_policy_nodes.device.kinds import Plain
-from tt_policy_nodes.device.server import mismatch
-from tt_policy_nodes.device.session import server_status
-from tt_policy_nodes.device.sockets import socket_folder, socket_path
-from tt_policy_nodes.errors import ConfigError, DeviceError, ServerLostError
+from tt_policy_nodes.device.sharing import shared_socket
+from tt_policy_nodes.device.sockets import socket_folder
+from tt_policy_nodes.errors import ConfigError, DeviceError
 from tt_policy_nodes.nodes.assembly import agreed_settings, device_for, given_settings
 from tt_policy_nodes.ros.host import LiveHost
 
@@ -67,7 +65,7 @@ class OnServer(InProcess):
             **agreed_settings({node["name"]: node["given"] for node in nodes}),
         }
         settings["device_timeout"] = settings["device_timeout"] or None
-        path = settings.pop("device_socket", None) or _shared_socket(settings)
+        path = settings.pop("device_socket", None) or shared_socket(settings)
         if path is None and len(nodes) > 1 and _is_on_cpu(settings):
             # On a CPU there is nothing to share, and in one queue a plan would wait for a chunk's stage.
             if "OMP_NUM_THREADS" not in os.environ:
@@ -88,19 +86,6 @@ class OnServer(InProcess):
 def require_distinct(names: list[str], example: str) -> None:
     if len(set(names)) < len(names):
         raise ConfigError(f"Both nodes would be named {names[0]}. Say which one is meant: -r {example}:__node:=NAME.")
-
-
-def _shared_socket(settings: dict[str, Any]) -> Path | None:
-    """The device's own socket, if it is a card, which takes one server, or if a server that fits listens there."""
-    path, backend = socket_path(None, settings.get("device_id")), settings["backend"]
-    if backend in ("auto", "ttnn") and settings.get("precision") != "float32" and has_card():
-        return path
-    with suppress(ServerLostError):
-        status = server_status(path, timeout=60)  # it may be starting
-        # The mock card computes no values, so only a node that asks for it gets it.
-        if status and not mismatch(status, settings) and (status["has_values"] or backend != "auto"):
-            return path
-    return None
 
 
 def _is_on_cpu(settings: dict[str, Any]) -> bool:
