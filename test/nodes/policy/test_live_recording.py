@@ -40,7 +40,13 @@ def test_a_persons_commands_are_heard_and_a_killed_node_loses_no_episode(ros, tm
     person = make(TWIST, linear={"x": -0.125})
     ros.until(lambda: figure("received./cmd_vel") > 5, repeat=lambda: ros.send("/cmd_vel", person))
     assert states[-1].data == "takeover"
-    ros.until(lambda: twists[-1].linear.x > 0, repeat=lambda: ros.send(TAKEOVER, make("std_msgs/msg/Bool", data=False)))
+
+    def press(*values):
+        for value in values:
+            ros.send(TAKEOVER, make("std_msgs/msg/Bool", data=value))
+
+    ros.until(lambda: states[-1].data != "takeover", repeat=lambda: press(True, False))
+    ros.until(lambda: twists[-1].linear.x > 0, repeat=lambda: press(False))
     diagnostics.clear()
     ros.until(lambda: figure("open_rows") and not figure("queue_percent"))
     ros.until(lambda: len(ros.peer.subscribers_of("/cmd_vel")) == 1)

@@ -126,6 +126,23 @@ def test_a_takeover_outlasts_enabling_disabling_and_an_idle_button(tmp_path):
     assert rig.run(0.3).stream()[1].shape[1] == len(ARM)
 
 
+def test_only_a_button_that_was_pressed_hands_back(tmp_path):
+    loop = Loop(tmp_path, "stream", period=0.01).run(0.3)
+    press(loop.world, True)
+    loop.world.call(TAKEOVER, False)
+    loop.world.call(TAKEOVER, True)
+    sent = len(loop.sent)
+    press(loop.world, False)  # a joystick that has just started
+    loop.step_clock(5.0)
+    press(loop.world, False)  # or was not heard for a while
+    assert len(loop.run(0.3).sent) == sent and loop.state == "takeover"
+
+    loop.step_clock(-5.0)
+    press(loop.world, True)
+    press(loop.world, False)
+    assert loop.run(0.4).is_moving
+
+
 def test_a_node_that_ends_during_a_takeover_sends_nothing(tmp_path):
     loop = Loop(tmp_path, "unwatched").run(0.6)
     press(loop.world, True)

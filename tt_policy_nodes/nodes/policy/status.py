@@ -30,7 +30,7 @@ class StatusWording:
         if state is PolicyState.STOPPED:
             return Status(Level.ERROR, "stopped", f"Stopped until enabled again. {cause}")
         if state.is_enabled and self.motion.has_let_go:
-            return Status(Level.OK, "takeover", "A person has taken over. ~/takeover with false hands the robot back.")
+            return Status(Level.OK, "takeover", "A person has taken over. Call ~/takeover with false to hand back.")
         if state in (PolicyState.HOLDING, PolicyState.TOO_SLOW):
             return Status(Level.ERROR, "holding", f"Holding. {cause}")
         if missing:

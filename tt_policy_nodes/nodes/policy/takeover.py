@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tt_policy_nodes.control.following import may_grip
-from tt_policy_nodes.messages.codec import SECOND, Message
+from tt_policy_nodes.messages.codec import Message
 from tt_policy_nodes.messages.endpoints import Qos, Subscription
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.policy import controllers
@@ -22,8 +22,6 @@ from tt_policy_nodes.nodes.policy.streams import StreamOutput
 NAME = "~/takeover"
 TYPE = "std_msgs/msg/Bool"
 
-_REPEATED = 2 * SECOND  # a false this soon after the last is a button that is still not pressed
-
 
 class Takeover:
     def __init__(
@@ -33,7 +31,7 @@ class Takeover:
         self._is_enabled, self._on_change = is_enabled, on_change
         self._streams = [output for output in motion.outputs if isinstance(output, StreamOutput)]
         self._subscriptions: list[Subscription] = []
-        self._last_false: int | None = None
+        self._is_pressed = False  # the topic has said true during this takeover
         host.subscribe(NAME, TYPE, Qos("auto", 10), self._on_message)
         host.set_bool_service(NAME, self._on_request)
         host.on_clock_jump(lambda: log.forget_time(host.now(), self.is_on))
@@ -54,12 +52,12 @@ class Takeover:
         return True, "Handed back." if self._is_enabled() else "Handed back. The policy is not enabled."
 
     def _on_message(self, message: Message) -> None:
-        """An idle joystick's stream of false must not end a takeover that the service began."""
-        now = self._host.now()
-        is_repeated = self._last_false is not None and abs(now - self._last_false) < _REPEATED
-        self._last_false = None if message.data else now
-        if message.data or not is_repeated:
+        """An idle joystick's false must not end a takeover that the service began."""
+        if message.data or self._is_pressed:
+            self._is_pressed = message.data
             self._set(message.data)
+        elif self.is_on:
+            self._host.log.info("The service began this takeover, so the topic's false alone does not end it.", 60.0)
 
     def _set(self, take: bool) -> None:
         if take != self.is_on:
@@ -83,6 +81,7 @@ class Takeover:
             self._subscriptions.append(listen(self._host, log, groups[0].action.route[1], type_name, groups))
 
     def _hand_back(self, now: int) -> None:
+        self._is_pressed = False
         while self._subscriptions:
             self._host.unsubscribe(self._subscriptions.pop())
         # A gripper on an object stands short of its command, and would let go if it started from where it is.
