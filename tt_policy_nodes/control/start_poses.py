@@ -3,6 +3,7 @@ that stay where they are."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import NoReturn
@@ -10,11 +11,12 @@ from typing import NoReturn
 import numpy as np
 
 from tt_policy_nodes.control.groups import Group
-from tt_policy_nodes.control.robot import Robot, StartPose
+from tt_policy_nodes.control.limits import Limits
+from tt_policy_nodes.control.robot import Robot, StartPose, Units
 from tt_policy_nodes.datasets.keys import match_columns
 from tt_policy_nodes.datasets.reader import Dataset
 from tt_policy_nodes.errors import ConfigError, InputError, choices
-from tt_policy_nodes.policy.embodiment import Embodiment
+from tt_policy_nodes.policy.embodiment import Embodiment, StateKey
 from tt_policy_nodes.rotations import POSE_FORMATS, unit
 
 Places = dict[str, np.ndarray]
@@ -73,6 +75,32 @@ def dataset_places(pose: StartPose, robot: Robot, embodiment: Embodiment, groups
     if all(np.isnan(place).all() for place in places.values()):
         raise InputError(f"The state in {pose.dataset} has the position of nothing that is commanded.")
     return places
+
+
+def far_from_training(group: Group, place: np.ndarray, limits: Limits, embodiment: Embodiment) -> str | None:
+    """Which column is further outside its training range than the group's widest range is wide, as in other units."""
+    width = 3 if group.kind == "pose" else None
+    low, high = np.sort(_trained_ends(group, embodiment)[:, :width], axis=0)
+    turned = limits.nearest_turn(place, np.resize((low + high) / 2, len(place)))
+    near = np.where(np.abs(place) <= math.tau, turned, place)[:width]  # any number of degrees is near after some turns
+    widest = (high - low).max()
+    if not (widest > 0 and (far := np.maximum(low - near, near - high) > widest).any()):
+        return None
+    column = int(far.argmax())
+    trained = f"{low[column]:.3g} to {high[column]:.3g}"
+    return f"{group.columns[column]} at {place[column]:.4g}, far outside the training range of {trained}"
+
+
+def _trained_ends(group: Group, embodiment: Embodiment) -> np.ndarray:
+    """Two rows in ROS units, which are NaN where the checkpoint records no range. Steps stay in that of their state."""
+
+    def ends(key: StateKey, units: Units) -> np.ndarray:
+        is_known = getattr(key, "has_range", True)  # which the keys of a policy written for the first release lack
+        return units.to_ros(np.array([key.low, key.high], float)) if is_known else np.full((2, key.width), np.nan)
+
+    if group.steps:
+        return np.array([ends(embodiment.state[key], entry)[:, column] for key, entry, column in group.steps.starts]).T
+    return ends(embodiment.actions[group.name], group.action)
 
 
 def _first_state(dataset: Dataset, episode: int | None, embodiment: Embodiment) -> dict[str, np.ndarray]:

@@ -11,9 +11,11 @@ from support.policy import ARM, STREAM, Rig, embodiment, key, robot_with, urdf
 from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.messages.codec import header, make
 from tt_policy_nodes.nodes.tasks import TaskGoal
+from tt_policy_nodes.policy.embodiment import ActionKey, Embodiment, StateKey
 
 HOME = {"joints": {"shoulder": 0.9, "elbow": -0.45}}
 GRIPPER = {"grip": {"joints": ["finger"], "gripper_action": "/gripper"}}
+RANGE = np.full(2, -90.0), np.full(2, 90.0)
 
 
 def idle(folder, route="stream", pose=HOME, robot=(), **more):
@@ -65,6 +67,24 @@ def test_a_joint_that_is_left_out_stays_and_a_continuous_one_goes_the_short_way(
     start(loop)
     first_observation(loop)
     assert loop.positions == pytest.approx([math.tau - 3.0, 0.3], abs=1e-3)
+
+
+@pytest.mark.parametrize(("value", "is_continuous"), [(45, False), (-1e300, False), (90, True)])
+def test_a_pose_in_other_units_is_refused_where_no_limit_shows_it(tmp_path, value, is_continuous):
+    loop = idle(tmp_path, pose={"joints": {"elbow": value}})
+    if is_continuous:
+        description = urdf(dict.fromkeys(ARM, (-1, 1, 2))).data.replace("revolute", "continuous")
+        loop.world.send("/robot_description", make("std_msgs/msg/String", data=description))
+    task = start(loop.run(0.02))
+    assert (
+        task.reason == "refused" and f"elbow at {value:.4g}, far outside the training range of -3 to 3" in task.message
+    )
+    assert not loop.run(0.1).sent
+
+
+def test_without_check_state_range_a_far_pose_only_warns(tmp_path):
+    loop = idle(tmp_path, pose={"joints": {"elbow": 10}}, check_state_range=False)
+    assert start(loop).state == "approaching" and any("far outside" in text for _, text in loop.world.log)
 
 
 def test_the_way_goes_on_after_a_hold(tmp_path):
@@ -146,6 +166,23 @@ def test_a_datasets_first_row_is_a_start_pose(dataset, more, degrees):
     loop = in_degrees(dataset.parent, {"dataset": "cubes", **more})
     start(loop)
     assert first_observation(loop) == pytest.approx(degrees, abs=0.01)
+
+
+def test_a_datasets_vector_is_cut_as_the_robot_file_says_and_what_it_cannot_move_is_named(dataset):
+    whole = Embodiment(
+        "test", ("front",), (0,), (0,), 16, {"state": StateKey(2, *RANGE)}, {"action": ActionKey(2, *RANGE)},
+        is_vector=True,
+    )  # fmt: skip
+    robot = robot_with(start_poses={"home": {"dataset": "cubes"}})
+    robot["state"] = {name: {"topic": "/joint_states", "joints": [name], "unit": "degrees"} for name in ARM}
+    robot["actions"] = {
+        "shoulder": {"command_topic": "/speed", "kind": "joint_velocities"},
+        "elbow": {"command_topic": STREAM, "max_following_error": 1.0},  # this rig does not follow
+    }
+    rig = Rig(dataset.parent, robot, whole, autostart=False, instruction="").run(0.2)
+    start(rig)
+    assert rig.run(1.2).stream()[1][-1] == pytest.approx([math.radians(-21)], abs=1e-3)
+    assert "The start pose 'home' does not move shoulder." in [text for _, text in rig.world.log]
 
 
 def test_a_dataset_that_cannot_be_read_refuses_only_its_own_tasks(dataset):

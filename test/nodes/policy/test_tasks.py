@@ -9,7 +9,9 @@ from support.closed_loop import SPEED, Loop
 from support.policy import CHUNKS, Rig, embodiment, key, robot_with, wave
 from support.takeover import drive, press
 from tt_policy_nodes.datasets.reader import Dataset
+from tt_policy_nodes.errors import InputError
 from tt_policy_nodes.messages.codec import make
+from tt_policy_nodes.nodes.policy.sources import BrokenFrameError, Frame
 from tt_policy_nodes.nodes.tasks import Reason, TaskGoal
 
 HOME = {"start_poses": {"home": {"joints": {"shoulder": 0.9, "elbow": -0.45}}}}
@@ -59,6 +61,23 @@ def test_a_task_moves_the_robot_until_it_is_ended(tmp_path, end, reason):
     assert task.elapsed == pytest.approx(0.6, abs=0.011)
     assert_stays_still(loop)
     assert not loop.world.call("/groot_policy/report_success", True)[0]
+
+
+@pytest.mark.parametrize("is_reset_by_false", [True, False])
+def test_a_detector_that_still_says_true_does_not_end_the_next_task(tmp_path, is_reset_by_false):
+    loop = idle(tmp_path)
+    first = start(loop)
+    report(loop.run(0.3), True)
+    second = start(loop)
+    for _ in range(3):
+        report(loop.run(0.2), True)
+    assert (first.reason, second.reason) == ("success", "") and loop.is_moving
+
+    if is_reset_by_false:
+        report(loop, False)
+    report(loop.run(0.1 if is_reset_by_false else 2.0), True)
+    assert second.reason == "success"
+    assert_stays_still(loop)
 
 
 @pytest.mark.parametrize(
@@ -189,6 +208,21 @@ def test_a_task_outlasts_a_short_hold_and_not_a_long_one(tmp_path):
     loop.run(1.6)
     assert task.reason == "fault" and "cameras.front" in task.message
     loop.lost.clear()
+    assert_stays_still(loop)
+
+
+@pytest.mark.parametrize("good_seconds", [0.0, 0.3])
+def test_a_camera_that_sends_only_damaged_frames_ends_the_task(tmp_path, monkeypatch, good_seconds):
+    def damaged(frame):
+        raise BrokenFrameError(frame, InputError("The compressed image is damaged."))
+
+    loop = idle(tmp_path, max_hold_time=0.5)
+    task = start(loop)
+    loop.run(good_seconds)
+    monkeypatch.setattr(Frame, "rgb", damaged)
+    assert loop.until(lambda: task.state == "holding", 1) and loop.until(lambda: task.reason, 1)
+    assert task.reason == "fault" and "cameras.front: The compressed image is damaged" in task.message
+    monkeypatch.undo()
     assert_stays_still(loop)
 
 

@@ -8,7 +8,7 @@ from tt_policy_nodes.control.following import error_limits
 from tt_policy_nodes.control.groups import Group
 from tt_policy_nodes.control.robot import Robot
 from tt_policy_nodes.control.row_grid import RowGrid
-from tt_policy_nodes.control.start_poses import Places, dataset_places, given_places, placeable
+from tt_policy_nodes.control.start_poses import Places, dataset_places, far_from_training, given_places, placeable
 from tt_policy_nodes.control.straight_way import gaps, straight_way
 from tt_policy_nodes.errors import InputError, PolicyNodesError, choices, in_known_case
 from tt_policy_nodes.messages.codec import SECOND
@@ -22,6 +22,7 @@ from tt_policy_nodes.policy.embodiment import Embodiment
 _SAG = 0.1  # how far beyond a limit a dataset's pose may be: arms at rest sag against their stops
 _ARRIVED = 0.5  # of max_following_error
 _SETTLING = SECOND  # that the robot gets to arrive, after its command has
+_UNITS = "These are ROS units: radians and metres."
 
 
 class StartPoses:
@@ -31,6 +32,7 @@ class StartPoses:
         self, host: Host, robot: Robot, embodiment: Embodiment, motion: Motion, inputs: RobotInputs, has_values: bool
     ) -> None:
         self._motion, self._inputs, self._settings = motion, inputs, PolicySettings(host.parameters)
+        self._log, self._embodiment = host.log, embodiment
         self._may_move = has_values and not self._settings.dry_run
         self._rate = RowGrid(embodiment, robot.fps).rate
         self._groups = groups = placeable(motion.timeline.groups.values())
@@ -43,9 +45,12 @@ class StartPoses:
             except PolicyNodesError as error:
                 self._problems[name] = f"The start pose '{name}' cannot be used. {error}"
                 host.log.warning(self._problems[name])
+            else:
+                if pose.dataset and (left := [it for it in motion.timeline.groups if not self._places(name, it)]):
+                    host.log.warning(f"The start pose '{name}' does not move {', '.join(left)}.")
 
     def approach(self, name: str, now: int) -> Approach | None:
-        """None if no command is ever sent. Raises InputError unless the pose is known and within the limits."""
+        """None if no command is ever sent. Raises InputError unless the pose is known and may be reached."""
         name = in_known_case(name, self._given) if name not in self._given else name
         if name not in self._given:
             raise InputError(f"The robot file has no start pose '{name:.80}'. {choices(name[:80], self._given)}")
@@ -54,6 +59,9 @@ class StartPoses:
         goals = {group.name: self._goal(name, group, now) for group in self._groups}
         return Approach(name, goals, self._motion, self._inputs, self._settings, self._rate) if self._may_move else None
 
+    def _places(self, name: str, group: str) -> bool:
+        return any(np.isfinite(places[name].get(group, np.nan)).any() for places in (self._given, self._recorded))
+
     def _goal(self, name: str, group: Group, now: int) -> np.ndarray:
         given, limits = self._given[name][group.name], self._motion.timeline.limits[group.name]
         goal = np.where(np.isnan(given), self._recorded[name].get(group.name, np.nan), given)
@@ -61,8 +69,13 @@ class StartPoses:
             column = int(outside.argmax())
             raise InputError(
                 f"The start pose '{name}' has {group.columns[column]} at {goal[column]:.4g}, outside its limits of "
-                f"{limits.low[column]:.4g} to {limits.high[column]:.4g}."
+                f"{limits.low[column]:.4g} to {limits.high[column]:.4g}. {_UNITS}"
             )
+        if far := far_from_training(group, goal, limits, self._embodiment):  # a joint may have no limits to show that
+            problem = f"The start pose '{name}' has {far}. {_UNITS}"
+            if self._settings.check_state_range:
+                raise InputError(problem)
+            self._log.warning(problem)
         if np.isnan(goal).any() and not group.is_placed and self._motion.resting_place(group, now) is None:
             raise InputError(f"The start pose '{name}' must give {group.name}, since it is not known where that is.")
         return np.clip(goal, limits.low, limits.high)

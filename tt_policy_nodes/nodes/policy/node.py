@@ -315,6 +315,8 @@ class PolicyNode:
         self._supervise()
         self._advance(infer=False)  # a stop that is due must come before the answer is used
         self._replanner.take(answer, self._last_time, must_keep_up=self._state is PolicyState.TOO_SLOW)
+        if self._replanner.frame_error:
+            self._tasks.on_broken_frame(self._last_time, self._replanner.frame_error)
         self._advance()
 
     # Diagnostics

@@ -17,6 +17,8 @@ from tt_policy_nodes.nodes.policy.rest import RestWatch
 from tt_policy_nodes.nodes.policy.states import Event, PolicyState
 from tt_policy_nodes.nodes.tasks import Reason, Task
 
+_REPEATED = 2 * SECOND  # a true on ~/success this soon after the last is the same report
+
 
 class Tasks:
     def __init__(
@@ -36,6 +38,8 @@ class Tasks:
         self._task: Task | None = None
         self._rest: RestWatch | None = None
         self._has_set_off = False  # the task's policy has moved the robot, or a person has
+        self._last_true: int | None = None  # on ~/success, unless a false has followed
+        self._is_true_old = False  # it has been repeated since before the task began
         self._ticked = self._elapsed = 0  # the run's time is added up, since the clock may go back
         self._held_since: int | None = None  # in the run's time
         self.approach: Approach | None = None  # until the robot is at the start pose, the policy waits
@@ -59,7 +63,7 @@ class Tasks:
         approach = self._poses.approach(goal.start_pose.strip(), now) if goal.start_pose.strip() else None
         self._begin_run(goal.instruction)
         self._finish(Reason.REPLACED, "A new task has taken its place.")
-        self._task, self.approach, self._has_set_off = task, approach, False
+        self._task, self.approach, self._has_set_off, self._is_true_old = task, approach, False, True
         if goal.rest_time:
             self._rest = RestWatch(self._motion.timeline, self._inputs, self._settings.rest_tolerance)
         self._restart_clock(now)
@@ -84,6 +88,11 @@ class Tasks:
             self._finish(Reason.FAULT if event is Event.FAULT else Reason.DISABLED, cause or "The policy was disabled.")
         elif self._task and event in (Event.HOLD, Event.LATE, Event.CANNOT_START):
             self._on_hold(cause)
+
+    def on_broken_frame(self, now: int, cause: str) -> None:
+        """A camera that sends nothing else would keep a task waiting for ever, so that counts as a hold."""
+        if self._task and not (self.approach or self._motion.is_moving or self._motion.has_let_go):
+            self._handle(Event.CANNOT_START, now, cause)
 
     def tick(self, now: int, state: PolicyState, cause: str) -> None:
         """Before anything is sent. `cause` is that of the node's last transition."""
@@ -170,6 +179,13 @@ class Tasks:
         return True, "The task has ended."
 
     def _on_success(self, message: Message) -> None:
-        """A detector may publish all the time. So false means "not yet", and an early true is the last task's."""
-        if message.data and self._task and self._has_set_off:
+        """A detector may publish all the time. So false means "not yet", and a true may still be the last task's."""
+        now = self._host.now()
+        is_repeated = message.data and self._last_true is not None and abs(now - self._last_true) < _REPEATED
+        self._last_true, self._is_true_old = now if message.data else None, self._is_true_old and is_repeated
+        if not (message.data and self._task and self._has_set_off):
+            return
+        if self._is_true_old:
+            self._host.log.warning("~/success has been true since before this task, and is ignored until false.", 10.0)
+        else:
             self.end(Reason.SUCCESS, "~/success has reported success.")
