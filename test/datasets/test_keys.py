@@ -83,6 +83,9 @@ def test_cameras_go_by_name_then_by_position_unless_the_user_chooses(tmp_path):
     assert cameras == expected
     assert "by position" in note
     assert match_cameras(data, embodiment, {"front": "top"}) == (expected, [])
+    assert (
+        "several of the checkpoint's cameras: front, wrist" in match_cameras(data, embodiment, {"front": "wrist"})[1][0]
+    )
     with pytest.raises(ConfigError, match="Did you mean 'top'"):
         match_cameras(data, embodiment, {"front": "tpo"})
     with pytest.raises(DatasetError, match=r"info\.json lacks the checkpoint's camera 'front'"):

@@ -110,9 +110,15 @@ def match_cameras(
         )
     found |= dict(zip(missing, spare, strict=False))
     for feature in found.values():
-        if not dataset.feature(feature).is_camera:
-            raise DatasetError(f"{dataset.info_path}: {feature} is no colour camera.")
+        if not (entry := dataset.feature(feature)).is_camera:
+            raise DatasetError(
+                f"{dataset.info_path}: {feature} is no colour camera. Its dtype is {entry.dtype!r}, "
+                f"and its shape {list(entry.shape)}."
+            )
     notes = [f"The dataset has no camera '{key}', so {found[key]} is taken for it, by position." for key in missing]
+    for feature in dict.fromkeys(found.values()):
+        if len(keys := [key for key in embodiment.cameras if found[key] == feature]) > 1:
+            notes.append(f"{feature} is taken for several of the checkpoint's cameras: {', '.join(keys)}.")
     return {key: found[key] for key in embodiment.cameras}, notes
 
 

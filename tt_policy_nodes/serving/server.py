@@ -16,6 +16,7 @@ from tt_policy_nodes.errors import ConfigError, InputError, PolicyNodesError, gi
 from tt_policy_nodes.serving.batches import Batch
 from tt_policy_nodes.serving.encoding import pack, unpack
 from tt_policy_nodes.serving.model import ServedModel
+from tt_policy_nodes.terminal import one_line
 
 # ZeroMQ holds a whole message before we see it, and can refuse one only by hanging up.
 LARGEST_HELD = 1 << 30  # bytes
@@ -68,7 +69,7 @@ class PolicyServer:
         except PolicyNodesError as error:
             text = str(error)
             if text != self._last_error:
-                log.warning("A request failed: %s", text)
+                log.warning("A request failed: %s", one_line(text))  # which may quote the client
         except Exception as error:
             text = f"Internal error: {type(error).__name__}: {gist(error)[:200]}"
             log.exception("A request failed.")
