@@ -13,7 +13,10 @@ from support.lerobot import FLAT, write_lerobot
 from support.paths import shared
 from tt_policy_nodes.demo.arm_world import ArmWorld
 from tt_policy_nodes.demo.episode import run_episode
+from tt_policy_nodes.evaluation.plan import Plan, Settings
 from tt_policy_nodes.evaluation.result import Evaluation
+from tt_policy_nodes.policy import open_checkpoint
+from tt_policy_nodes.policy.embodiment import ActionKey
 
 LENGTHS = 12, 9, 7
 ROWS = np.arange(6)[:, None]
@@ -153,6 +156,37 @@ def test_a_mistake_is_refused_before_any_call_and_withdraws_an_earlier_pass(
     status, result = run(policy.folder, dataset, *words)
     assert (status, result["passed"], policy.calls) == (2, False, [])
     assert message in capsys.readouterr().err
+
+
+def test_only_an_earlier_verdict_is_replaced(policy, dataset, run, tmp_path, capsys):
+    words = policy.folder, dataset, "--episodes", 0, "--junit", tmp_path / "out.xml", "--report"
+    (tmp_path / "out.xml").touch()
+    (statistics := policy.folder / "statistics.json").write_text("{}")
+    assert run(*words[:-1])[0] == 0
+    status, result = run(*words, statistics)
+    assert (status, result["passed"], statistics.read_text()) == (2, False, "{}")
+    assert f"{statistics} holds no earlier verdict" in capsys.readouterr().err
+    assert "<failure" in (tmp_path / "out.xml").read_text()
+
+
+def test_the_fine_tuned_embodiment_is_the_default_and_a_data_config_may_be_a_file(
+    policy, dataset, run, tmp_path, monkeypatch
+):
+    kind, asked = type(open_checkpoint(policy.folder)), []
+    monkeypatch.setattr(kind, "tags", ("gr1", "new_embodiment"))
+    monkeypatch.setattr(kind, "embodiment", lambda self, *given: asked.append(given) or policy.embodiment)
+    (file := tmp_path / "keys.yaml").write_text("cameras: [front]")
+    assert run(policy.folder, dataset, "--episodes", 0, "--data-config", file)[0] == 0
+    assert asked[0] == asked[-1] == ("new_embodiment", {"cameras": ["front"]})
+
+
+def test_a_flat_vector_of_steps_is_noted_as_too_easy_a_baseline(policy, dataset):
+    state, action = (
+        ActionKey(6, np.full(6, -90), np.full(6, 90)),
+        ActionKey(6, -np.ones(6), np.ones(6), reference="state"),
+    )
+    policy.embodiment = replace(policy.embodiment, state={"state": state}, actions={"action": action}, is_vector=True)
+    assert any("too easy" in note for note in Plan(Settings(str(policy.folder), str(dataset))).notes())
 
 
 def test_a_damaged_episode_fails_alone_and_is_named(policy, dataset, run, tmp_path, capsys):

@@ -154,11 +154,10 @@ def test_a_run_says_first_that_nothing_judges_it_and_that_its_starts_are_alike(t
     assert not gantry(tmp_path, task=changed(TASK, bodies={"cube": {"x": [0, 0.1]}})).has_one_start
 
 
-@pytest.mark.parametrize("option", ["--robot", "--task"])
-def test_the_verdict_is_not_written_over_an_input(tmp_path, capsys, option):
-    (file := tmp_path / "mine.yml").write_text("mine")
-    assert command(tmp_path, option, file, "--json", file) == 2
-    assert "named twice" in capsys.readouterr().err and file.read_text() == "mine"
+@pytest.mark.parametrize("option", ["--json", "--junit", "--report"])
+def test_the_verdict_is_not_written_over_the_tasks_scene(tmp_path, capsys, option):
+    assert command(tmp_path, option, scene := tmp_path / "table.xml") == 2
+    assert "holds no earlier verdict" in capsys.readouterr().err and scene.read_text().startswith("<mujoco>")
 
 
 def test_a_machine_that_cannot_draw_is_told_the_packages(monkeypatch):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from tt_policy_nodes.backends.choice import BACKENDS, PRECISIONS, TRAITS
 from tt_policy_nodes.cli import options
+from tt_policy_nodes.cli.embodiment import add_embodiment, data_config
 from tt_policy_nodes.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -34,8 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--other-instruction", metavar="TEXT", help="for that baseline; by default one of the dataset's")
 
     add = parser.add_argument_group("the checkpoint").add_argument
-    add("--embodiment", help="by default the only one, or new_embodiment")
-    add("--data-config", help="for NVIDIA's N1.5")
+    add_embodiment(add)
     add(
         "--camera", action="append", default=[], type=_camera, metavar="KEY=NAME", help="the dataset's; may be repeated"
     )
@@ -59,18 +59,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from tqdm.contrib.logging import logging_redirect_tqdm
 
+    from tt_policy_nodes.cli.verdict import reserved_files
     from tt_policy_nodes.evaluation.limits import measures
     from tt_policy_nodes.evaluation.plan import Plan
     from tt_policy_nodes.evaluation.result import Evaluation
     from tt_policy_nodes.evaluation.run import evaluate
     from tt_policy_nodes.evaluation.tables import as_text
     from tt_policy_nodes.fleet import Placement
-    from tt_policy_nodes.replay.verdict_files import VerdictFiles
     from tt_policy_nodes.scoring.measures import Quantity
 
-    files = VerdictFiles(args.json, args.junit, args.report, Evaluation)
-    inputs = [*options.path(args.dataset).glob("meta/*"), *options.path(args.checkpoint).glob("*config.json")]
-    files.reserve([args.dataset], [*inputs, *map(options.path, args.limits)])
+    files = reserved_files(args, Evaluation, args.dataset)
     options.check_fleet(args)
     plan = Plan(_settings(args))
     limits = options.limits(args, dict.fromkeys(measures(plan), Quantity()))
@@ -96,11 +94,12 @@ def _settings(args: argparse.Namespace) -> Settings:
 
     if len(cameras := dict(args.camera)) < len(set(args.camera)):
         raise ConfigError("--camera gives one of the checkpoint's cameras two names.")
-    same = ("embodiment", "data_config", "steps", "stride", "seed", "other_instruction")
+    same = ("embodiment", "steps", "stride", "seed", "other_instruction")
     loading = {name: getattr(args, name) for name in ("tokenizer", "max_instruction_tokens", "letterbox")}
     return Settings(
         args.checkpoint,
         args.dataset,
+        data_config=data_config(args.data_config),
         cameras=cameras,
         keys=tuple(args.keys),
         baselines=not args.no_baselines,

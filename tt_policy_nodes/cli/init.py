@@ -24,15 +24,14 @@ from tt_policy_nodes.errors import CheckpointError, ConfigError, gist, in_known_
 from tt_policy_nodes.files import write_text
 from tt_policy_nodes.policy import Checkpoint, open_checkpoint
 from tt_policy_nodes.policy.embodiment import Embodiment
-
-_FINE_TUNED = "new_embodiment"  # the tag that NVIDIA's fine-tuning gives a user's own robot
+from tt_policy_nodes.policy.interface import FINE_TUNED
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Nothing is commanded, and what is not certain is left empty. See docs/setup.md."
     add = parser.add_argument
     add("checkpoint", help="a GR00T checkpoint's folder or hub name")
-    add("--embodiment", help=f"the one to write the file for (default: the only one, or {_FINE_TUNED})")
+    add("--embodiment", help=f"the one to write the file for (default: the only one, or {FINE_TUNED})")
     add("--data-config", help="for N1.5, the name of the data config that it was trained with")
     add("--tokenizer", help="a folder or hub name with Qwen's tokenizer, to store for later starts")
     add("-o", "--output", type=path, default=Path("robot.yaml"), help="default: %(default)s")
@@ -97,10 +96,10 @@ def _listing(checkpoint: Checkpoint, tag: str) -> Iterator[str]:
 
 def _chosen(checkpoint: Checkpoint, args: argparse.Namespace) -> tuple[Embodiment, list[str]]:
     """With the robot file's lines for its data config."""
-    tags = checkpoint.tags
-    if not args.embodiment and len(tags) != 1 and _FINE_TUNED not in tags:
+    tags, named = checkpoint.tags, args.embodiment or checkpoint.default_tag
+    if not named:
         raise ConfigError(f"Choose one with --embodiment: {', '.join(tags) or 'the checkpoint has none'}.")
-    tag = in_known_case(args.embodiment or (_FINE_TUNED if _FINE_TUNED in tags else tags[0]), tags)
+    tag = in_known_case(named, tags)
     data_config, fitting = args.data_config, checkpoint.data_configs(tag) if tag in tags else None
     if fitting is not None and not data_config:
         # Even a single one that fits may not be the one of training, so it is shown but left for the user to confirm.

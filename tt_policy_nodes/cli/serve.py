@@ -12,18 +12,17 @@ from typing import Any
 import zmq
 
 from tt_policy_nodes.backends.choice import BACKENDS, PRECISIONS
+from tt_policy_nodes.cli.embodiment import add_embodiment, data_config
 from tt_policy_nodes.cli.options import path
 from tt_policy_nodes.control.groups import action_groups
-from tt_policy_nodes.control.robot_file import MAX_KIBIBYTES, load_robot
+from tt_policy_nodes.control.robot_file import load_robot
 from tt_policy_nodes.device import DeviceClient, connect
 from tt_policy_nodes.device.allocator import reuse_freed_memory
 from tt_policy_nodes.device.sharing import shared_socket
 from tt_policy_nodes.device.signals import stopped_by_signals
 from tt_policy_nodes.device.sockets import socket_folder
 from tt_policy_nodes.errors import ConfigError
-from tt_policy_nodes.files import parse_yaml, read_at_most
 from tt_policy_nodes.policy import Checkpoint, open_checkpoint
-from tt_policy_nodes.policy.embodiment import DataConfig
 from tt_policy_nodes.serving.modalities import modality_configs
 from tt_policy_nodes.serving.model import ServedModel
 from tt_policy_nodes.serving.server import PolicyServer, listening
@@ -44,8 +43,7 @@ def _camera_size(text: str) -> tuple[str | None, tuple[int, int]]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", help="a GR00T checkpoint's folder or hub name")
     add = parser.add_argument_group("the model").add_argument
-    add("--embodiment", help="needed if the checkpoint has several")
-    add("--data-config", metavar="NAME_OR_FILE", help="for N1.5: a stock name, or a YAML file that spells it out")
+    add_embodiment(add)
     add(
         "--camera-size",
         type=_camera_size,
@@ -117,25 +115,16 @@ def run(args: argparse.Namespace) -> int:
 def _model(args: argparse.Namespace, checkpoint: Checkpoint) -> ServedModel:
     robot = load_robot(args.robot) if args.robot else None
     settings: dict[str, Any] = {name: getattr(args, name) for name in _OF_ROBOT}
-    settings["data_config"] = _data_config(args.data_config)
+    settings["data_config"] = data_config(args.data_config)
     if robot:
         settings = {name: getattr(robot, name) if value is None else value for name, value in settings.items()}
-    embodiment = checkpoint.embodiment(settings.pop("embodiment"), settings["data_config"])
+    embodiment = checkpoint.embodiment(settings.pop("embodiment") or checkpoint.default_tag, settings["data_config"])
     if robot:
         action_groups(robot, embodiment)  # which checks that it fits
     given = dict(args.camera_size)
     for_all = dict.fromkeys(embodiment.cameras, given.pop(None)) if None in given else {}
     sizes = {**(robot.camera_sizes if robot else {}), **for_all, **given}
     return ServedModel(checkpoint, embodiment, sizes, {**settings, "tokenizer": args.tokenizer}, robot, args.seed)
-
-
-def _data_config(given: str | None) -> DataConfig:
-    if not given or not given.lower().endswith((".yaml", ".yml", ".json")):
-        return given
-    content = parse_yaml(read_at_most(path(given), "data config", MAX_KIBIBYTES), given)
-    if not isinstance(content, dict):
-        raise ConfigError(f"{given} must hold the keys cameras, state and actions.")
-    return content
 
 
 def _device(args: argparse.Namespace, port: str) -> DeviceClient:

@@ -74,17 +74,14 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _judge(args: argparse.Namespace) -> int:
+    from tt_policy_nodes.cli.verdict import reserved_files
     from tt_policy_nodes.files import new_folder
-    from tt_policy_nodes.replay.verdict_files import VerdictFiles
     from tt_policy_nodes.sim.report import write_report
     from tt_policy_nodes.sim.result import MEASURES, SimResult
     from tt_policy_nodes.sim.simulator import Simulator
 
     args.limit, args.limits = args.limit or [], args.limits or []
-    files = VerdictFiles(args.json, args.junit, args.report, SimResult)
-    inputs = [*args.params_file, *args.limits, (args.judge or "").rpartition(":")[0]]
-    taken = [args.output, args.model, args.robot, args.task, *map(options.path, inputs)]
-    files.reserve([args.model or "the demo's arm"], taken)
+    files = reserved_files(args, SimResult, args.model or "the demo's arm", [args.output])
     limits, scene = options.limits(args, MEASURES), _scene(args)
     with Simulator(
         scene,

@@ -18,10 +18,9 @@ from tt_policy_nodes.datasets.reader import Dataset
 from tt_policy_nodes.datasets.rows import Rows
 from tt_policy_nodes.errors import ConfigError, choices
 from tt_policy_nodes.policy import open_checkpoint
-from tt_policy_nodes.policy.embodiment import ActionKey, StateKey
+from tt_policy_nodes.policy.embodiment import ActionKey, DataConfig, StateKey
 
 _DEFAULT_STRIDE = 16  # NVIDIA's
-_FINE_TUNED = "new_embodiment"  # the tag that fine-tuning gives a user's own robot
 _UNRELATED = "open the window", "wave goodbye"  # the other instruction, for a dataset that has only one
 _NO_INSTRUCTIONS = "", "valid"  # NVIDIA's datasets list the second among their tasks
 
@@ -33,7 +32,7 @@ class Settings:
     checkpoint: str
     dataset: str
     embodiment: str | None = None
-    data_config: str | None = None
+    data_config: DataConfig = None
     cameras: Mapping[str, str] = field(default_factory=dict)
     keys: tuple[str, ...] = ()  # of the actions; all if empty
     steps: int | None = None
@@ -50,7 +49,7 @@ class Plan:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.dataset = settings, Dataset(settings.dataset)
         self.checkpoint = open_checkpoint(settings.checkpoint)
-        tag = settings.embodiment or (_FINE_TUNED if _FINE_TUNED in self.checkpoint.tags else None)
+        tag = settings.embodiment or self.checkpoint.default_tag
         self.embodiment = robot = self.checkpoint.embodiment(tag, settings.data_config)
         self.keys = match_keys(self.dataset, robot, settings.cameras)
         self.camera_sizes = {key: self.dataset.cameras[name].size[::-1] for key, name in self.keys.cameras.items()}
@@ -115,7 +114,8 @@ class Plan:
             if (trained := tuple(self.embodiment.camera_sizes.get(key, size))) != size:
                 yield f"Camera '{key}' is {size[0]}x{size[1]}, and was {trained[0]}x{trained[1]} in training."
         for name, position in self._positions.items():
-            action, state = self.actions[name], self.embodiment.state.get(name)
+            action = self.actions[name]
+            state = self.embodiment.state.get(action.reference or name)
             if position is None:
                 yield f"No state belongs to the action '{name}', so staying still repeats its last recorded command."
             elif state and state.width == action.width and not action.relative and _overlap(action, state) < 0.5:

@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike
 from tt_policy_nodes.policy.chunking import Overlap
 from tt_policy_nodes.policy.embodiment import DataConfig, Embodiment
 
+FINE_TUNED = "new_embodiment"  # the tag that fine-tuning gives a user's own robot
+
 
 class Policy(Protocol):
     embodiment: Embodiment
@@ -65,6 +67,13 @@ class Checkpoint(ABC):
     @abstractmethod
     def load(self, device: Any, **settings: Any) -> Policy:
         """`settings` are `embodiment`, `camera_sizes` and any of the other keywords of `GrootPolicy.load`."""
+
+    @property
+    def default_tag(self) -> str | None:
+        """The embodiment that a command takes where the user names none."""
+        if len(self.tags) == 1:
+            return self.tags[0]
+        return FINE_TUNED if FINE_TUNED in self.tags else None
 
     def paths(self) -> list[Path]:
         """The folders and files that it is read from."""
