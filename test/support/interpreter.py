@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from tt_policy_nodes.backends.cuda.gpu import is_interpreted
+
 # The whole address space as one array, so that a kernel's pointers are indices.
 _FIRST_ADDRESS = 4096
 _MEMORY = (ctypes.c_char * (1 << 48)).from_address(_FIRST_ADDRESS)
@@ -19,6 +21,8 @@ def speed_up_the_interpreter():
     from triton import language
     from triton.runtime import interpreter
 
+    if not is_interpreted():
+        return  # the compiler must see Triton as it is
     builder, patch, patched = interpreter.interpreter_builder, interpreter._patch_lang, set()
 
     def patch_once(kernel):
