@@ -317,6 +317,14 @@ def test_a_temporary_server_is_started_again_and_ends_with_its_last_client(model
     assert server_status(path) is None and listen(path)
 
 
+def test_a_temporary_server_that_is_slow_to_open_its_device_still_meets_its_first_client(tmp_path, monkeypatch):
+    """Importing torch takes longer than this."""
+    program = "from tt_policy_nodes.device import server, temporary; server.LINGER = 0.5; temporary.main()"
+    monkeypatch.setattr("tt_policy_nodes.device.temporary.COMMAND", [sys.executable, "-c", program])
+    with connect(tmp_path / "device.sock", backend="torch") as device:
+        assert device.status()["is_temporary"]
+
+
 def test_a_queued_call_of_a_client_that_has_gone_is_dropped(models):
     with DeviceManager("torch") as device:
         network = DiffusionPlanner.load(models / "planner", device, steps=2)._network

@@ -68,6 +68,7 @@ class Server:
             raise self._fault
 
     def _open(self) -> None:
+        gc.disable()  # while torch is imported, which leaves little garbage
         try:
             self._residents = Residents(DeviceManager(**self._settings))
         except PolicyNodesError as error:
@@ -75,14 +76,18 @@ class Server:
                 raise
             self._fail(error)  # the client that started this server waits to hear why
             return
+        finally:
+            gc.enable()
         gc.freeze()  # a collection that scanned the imports' objects would stop every call
+        self._ends_at = time.monotonic() + LINGER  # however long the opening took, its first client gets a turn
         log.info("The device server listens at %s, as process %d.", self._path, os.getpid())
 
     def _close(self) -> None:
         if self._residents is not None:
             self._residents.models.clear()
             self._residents.device.close()
-            gc.unfreeze()  # or ttnn reports every tensor as leaked at exit
+            if "ttnn" in sys.modules:  # it would report every tensor as leaked. Elsewhere the exit is quicker without
+                gc.unfreeze()
             if self._residents.device.is_abandoned:
                 self._fail(DeviceError("The device could not be closed."))
                 atexit.register(os._exit, 2)  # or ttnn's own clean-up would wait for it once more
