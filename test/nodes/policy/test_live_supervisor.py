@@ -11,7 +11,7 @@ from support.controller import TrajectoryController, activity, transition_event
 from support.policy import ARM, TRAJECTORY, joint_state, picture, robot_with
 from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.messages.endpoints import Qos
-from tt_policy_nodes.nodes.policy.lifecycle import TRANSITION_EVENT
+from tt_policy_nodes.nodes.policy.controller_activity import TRANSITION_EVENT
 
 ROBOT = robot_with(
     max_age=1.0,

@@ -14,8 +14,8 @@ from tt_policy_nodes.messages.codec import SECOND
 from tt_policy_nodes.messages.endpoints import Qos
 from tt_policy_nodes.nodes.host import Host
 from tt_policy_nodes.nodes.policy import controllers
+from tt_policy_nodes.nodes.policy.controller_activity import Lifecycle
 from tt_policy_nodes.nodes.policy.inputs import RobotInputs
-from tt_policy_nodes.nodes.policy.lifecycle import Lifecycle
 from tt_policy_nodes.nodes.policy.routes import Output, Stop
 from tt_policy_nodes.rotations import aligned, unit
 
