@@ -107,7 +107,8 @@ def test_a_failed_device_stops_the_robot_and_the_respawned_policy_waits_to_be_en
     bench.until_moving()
     bench.switch("raise")
     assert_ends(nodes, "the card fell off the bus")
-    assert "Device closed" in nodes.output
+    # The node that relays the server's log may end first. After a fault that log stays.
+    ros.until(lambda: "Device closed" in (ros.folder / "device.sock.log").read_text())
     bench.switch("raise", False)
 
     nodes = respawn()
