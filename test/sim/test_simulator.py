@@ -171,7 +171,8 @@ def test_a_machine_that_cannot_draw_is_told_the_packages(monkeypatch):
 
 def test_the_world_is_served_over_dds_and_can_be_reset(ros):
     domain = ros.environment["ROS_DOMAIN_ID"]
-    child = ros.start(sys.executable, "-m", "tt_policy_nodes", "sim", "--live", "--domain", domain, "--plain")
+    words = [sys.executable, "-m", "tt_policy_nodes", "sim", "--live", "--domain", domain, "--plain"]
+    child = ros.start("sh", "-c", 'trap "" INT; exec "$@"', "sh", *words)  # as a script's background job starts
     urdfs = ros.record("/robot_description", "std_msgs/msg/String", Qos(transient_local=True))
     joints = ros.record("/joint_states", "sensor_msgs/msg/JointState", Qos())
     frames = ros.record("/front/image_raw/compressed", COMPRESSED_IMAGE, Qos())

@@ -30,7 +30,8 @@ _TIME_TO_STOP = SECOND
 
 def serve(scene: Scene, folder: Path, seed: int, domain: int | None, speed: float, plain: bool) -> None:
     """The clock runs at `speed` times real time, or as fast as the cameras can be drawn."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):  # a script's background job starts with SIGINT ignored
+        signal.signal(number, signal.default_int_handler)
     values = {**scene.values, "instruction": scene.goal(seed).instruction, "use_sim_time": True}
     scene.write_parameters(folder / "parameters.yaml", values)
     domain = use_own_domain(folder, domain)
