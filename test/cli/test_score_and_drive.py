@@ -93,6 +93,16 @@ def test_a_wrong_scenario_or_model_stops_the_run_before_anything_is_driven(drive
     assert "ended before this scenario" in (tmp_path / "v.json").read_text()
 
 
+def test_the_verdict_is_not_written_over_a_map_that_only_another_file_names(tmp_path, capsys):
+    (road := tmp_path / "road.osm").write_text(aw.straight_road())
+    (tmp_path / "own.yaml").write_text(json.dumps({**SCENARIO, "map": "road.osm"}))
+    (tmp_path / "node.yaml").write_text(json.dumps({"/**": {"ros__parameters": {"map_path": str(road)}}}))
+    bag = record(tmp_path / "bag", seconds=1)
+    for words in (["drive", tmp_path / "own.yaml"], ["score", bag, "--params-file", tmp_path / "node.yaml"]):
+        assert run(*words, "--json", road) == 2
+        assert "holds no earlier verdict" in capsys.readouterr().err and road.read_text() == aw.straight_road()
+
+
 def test_a_fleet_is_scored_with_the_worst_first_and_a_second_run_goes_on(tmp_path, capsys, caplog):
     (tmp_path / "road.osm").write_text(aw.straight_road())
     (tmp_path / "limits.yaml").write_text("fde_1s: 0.3\njump: 0")

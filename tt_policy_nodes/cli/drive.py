@@ -37,19 +37,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from tt_policy_nodes.cli.verdict import reserved_files
     from tt_policy_nodes.demo.world import MODELS
     from tt_policy_nodes.driving import Driver
     from tt_policy_nodes.driving.scenario import shipped
     from tt_policy_nodes.files import new_folder
     from tt_policy_nodes.replay.result import summary
-    from tt_policy_nodes.replay.verdict_files import VerdictFiles
     from tt_policy_nodes.scoring.measures import CLOSED_LOOP
     from tt_policy_nodes.scoring.report import write_report
     from tt_policy_nodes.scoring.result import DriveScore
 
     sources = args.scenarios or shipped()
-    files = VerdictFiles(args.json, args.junit, args.report, DriveScore)
-    files.reserve(sources, [args.output, args.map, *map(options.path, [*sources, *args.params_file, *args.limits])])
+    files = reserved_files(args, DriveScore, sources, [args.output])
     limits = options.limits(args, CLOSED_LOOP)
     with Driver(
         args.params_file,

@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
     from tt_policy_nodes.fleet import Placement
     from tt_policy_nodes.scoring.measures import Quantity
 
-    files = reserved_files(args, Evaluation, args.dataset)
+    files = reserved_files(args, Evaluation, [args.dataset])
     options.check_fleet(args)
     plan = Plan(_settings(args))
     limits = options.limits(args, dict.fromkeys(measures(plan), Quantity()))

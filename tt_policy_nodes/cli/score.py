@@ -28,16 +28,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from tqdm.contrib.logging import logging_redirect_tqdm
 
+    from tt_policy_nodes.cli.verdict import reserved_files
     from tt_policy_nodes.replay.many import Fleet
     from tt_policy_nodes.replay.result import summary
-    from tt_policy_nodes.replay.verdict_files import VerdictFiles
     from tt_policy_nodes.scoring import Score, Scorer
     from tt_policy_nodes.scoring.many import score_fleet
     from tt_policy_nodes.scoring.measures import OPEN_LOOP
     from tt_policy_nodes.scoring.report import write_report
 
-    files = VerdictFiles(args.json, args.junit, args.report, Score)
-    files.reserve(args.bags, [args.map, *map(options.path, [*args.params_file, *args.limits])])
+    files = reserved_files(args, Score, args.bags)
     bags, is_one = options.named_bags(args)
     settings = {
         "params_files": args.params_file,

@@ -81,7 +81,7 @@ def _judge(args: argparse.Namespace) -> int:
     from tt_policy_nodes.sim.simulator import Simulator
 
     args.limit, args.limits = args.limit or [], args.limits or []
-    files = reserved_files(args, SimResult, args.model or "the demo's arm", [args.output])
+    files = reserved_files(args, SimResult, [args.model or "the demo's arm"], [args.output])
     limits, scene = options.limits(args, MEASURES), _scene(args)
     with Simulator(
         scene,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tt_policy_nodes.errors import ConfigError
@@ -17,14 +17,14 @@ _START = 256  # bytes
 
 
 def reserved_files(
-    args: argparse.Namespace, kind: type[Verdict], name: object, others: Iterable[Path | None] = ()
+    args: argparse.Namespace, kind: type[Verdict], names: Sequence[object], others: Iterable[Path | None] = ()
 ) -> VerdictFiles:
     """As `VerdictFiles.reserve` leaves them. Of the files that exist, only an earlier verdict is replaced."""
     paths = args.json, args.junit, args.report
     kept = [path for path in paths if path and _holds_other_data(path)]
     json, junit, report = (None if path in kept else path for path in paths)
     files = VerdictFiles(json, junit, report, kind)
-    files.reserve([name], others)
+    files.reserve(names, others)
     if kept:
         raise ConfigError(f"{kept[0]} holds no earlier verdict, and was left as it is. Give the verdict its own file.")
     return files

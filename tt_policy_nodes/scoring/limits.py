@@ -32,7 +32,7 @@ def checked_limits(given: Mapping[str, float | None] | None, known: Mapping[str,
 def typed_limits(given: object, known: Mapping[str, Quantity], origin: str) -> Limits:
     """As a user typed them. One that is left empty may be forgotten, so it does not pass for none."""
     if not isinstance(given, Mapping):
-        raise ConfigError(f"{origin} must hold names and limits, such as `clearance: 0.5`.")
+        raise ConfigError(f"{origin} must hold names and limits, such as `{next(iter(known))}: 0.5`.")
     limits: Limits = {}
     for key, value in _entries(given):
         name = key.lower()
