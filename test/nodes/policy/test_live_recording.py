@@ -48,7 +48,7 @@ def test_a_persons_commands_are_heard_and_a_killed_node_loses_no_episode(ros, tm
     ros.until(lambda: states[-1].data != "takeover", repeat=lambda: press(True, False))
     ros.until(lambda: twists[-1].linear.x > 0, repeat=lambda: press(False))
     diagnostics.clear()
-    ros.until(lambda: figure("open_rows") and not figure("queue_percent"))
+    ros.until(lambda: figure("open_rows") and figure("queue_percent") < 5)  # the row of the same tick may still wait
     ros.until(lambda: len(ros.peer.subscribers_of("/cmd_vel")) == 1)
     node.process.kill()
     ros.until(lambda: node.process.poll() is not None)
