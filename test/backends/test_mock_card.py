@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from support.card import in_own_process, on_mock_card, skip_the_weights
-from support.groot import Case, write_full_size, write_tiny
+from support.groot import QWEN, Case, write_full_size, write_tiny
 from support.planner_cases import read_case, write_seeded
 from support.untrained import write_planner
 from tt_policy_nodes.backends.card.tiling import PackTiles
@@ -136,9 +136,12 @@ def test_each_release_is_accepted_at_full_size_with_one_to_three_cameras(tmp_pat
 @pytest.mark.parametrize(("precision", "weights"), [("accurate", "n16"), ("fast", "fast n16")])
 @on_mock_card
 def test_n16_keeps_its_time_at_each_precision(tmp_path, monkeypatch, precision, weights):
+    # The tokenizer that stands in for Qwen's spells the template in 34 more tokens. This leaves the same 192 rows.
+    prompt = {} if QWEN.exists() else {"max_instruction_tokens": 64 - 34}
+    monkeypatch.setattr("tt_policy_nodes.bench.workloads.INSTRUCTION", "pick up the cube")  # any takes all the rows
     with DeviceManager("mock", precision=precision) as device:
         skip_the_weights(monkeypatch)
-        chunk = policy_workload(device, write_full_size("n16", tmp_path), "gr1", (256, 256))
+        chunk = policy_workload(device, write_full_size("n16", tmp_path), "gr1", (256, 256), **prompt)
         device.start()
         chunk.run()
         assert_within(device.costs()["groot"], N16_MS[precision], GIGABYTES[weights])
