@@ -11,8 +11,6 @@
       <type>SHM</type>
       <maxMessageSize>4194304</maxMessageSize>
       <segment_size>33554432</segment_size>
-      <!-- When a killed process returns, each peer may stop sending for a third of this. The default is 1000. -->
-      <healthy_check_timeout_ms>150</healthy_check_timeout_ms>
     </transport_descriptor>
     <transport_descriptor>
       <transport_id>network</transport_id>

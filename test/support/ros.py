@@ -52,7 +52,7 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                preexec_fn=os.setpgrp,  # Linux would give a session as much CPU as all of pytest's workers together
+                start_new_session=True,
                 pass_fds=[lock],  # if a killed test run leaves this child behind, its domain stays taken
             )
 
