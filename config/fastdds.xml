@@ -24,6 +24,27 @@
         <transport_id>network</transport_id>
       </userTransports>
       <useBuiltinTransports>false</useBuiltinTransports>
+      <builtin>
+        <discovery_config>
+          <!--
+            A new process often misses the one reply to its greeting, and finds this one only at its next announcement.
+            If that takes over a second, Fast DDS checks the newcomer's ports, and this process sends nothing for 0.3 s.
+          -->
+          <leaseAnnouncement>
+            <sec>0</sec>
+            <nanosec>500000000</nanosec>
+          </leaseAnnouncement>
+        </discovery_config>
+      </builtin>
     </rtps>
   </participant>
+  <!-- Only a heartbeat shows that a topic's last message, such as a stop, was lost. The default period is 3 s. -->
+  <data_writer profile_name="quick_repair" is_default_profile="true">
+    <times>
+      <heartbeatPeriod>
+        <sec>0</sec>
+        <nanosec>100000000</nanosec>
+      </heartbeatPeriod>
+    </times>
+  </data_writer>
 </profiles>

@@ -1,7 +1,9 @@
 """`run both` over DDS, while the nodes, the device, its server, the publishers and the user misbehave."""
 
+import re
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -131,8 +133,11 @@ def test_a_killed_node_returns_to_its_model_while_the_other_goes_on(ros, bench):
         assert "libtorch" not in "".join(part.path for part in nodes.node(name).memory_maps())
 
     policy, holds = nodes.node("groot_policy"), values_of(bench.status(POLICY))["holds"]
-    nodes.node("diffusion_planner_node").kill()
+    killed = nodes.node("diffusion_planner_node")
+    segments = [Path(it.path) for it in killed.open_files() if re.search(r"/fastrtps_[0-9a-f]+_el$", it.path)]
+    killed.kill()
     ros.until(lambda: nodes.output.count("Ready on") == 3)
+    assert segments and not any(path.exists() for path in segments)
     bench.until_planning()
     bench.diagnostics.clear()
     assert policy.is_running() and values_of(bench.status(POLICY))["holds"] == holds

@@ -14,6 +14,7 @@ from rclpy.impl.implementation_singleton import rclpy_implementation
 
 from tt_policy_nodes.errors import ConfigError
 from tt_policy_nodes.resources import data_folder
+from tt_policy_nodes.ros.shared_memory import dead_ports_reserved, free_dead_segments
 
 _PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 
@@ -42,6 +43,8 @@ def ros_context(arguments: Sequence[str] = (), domain_id: int | None = None) -> 
         reason = re.sub(r",? at \S+:\d+", "", str(error))  # rcl appends places in its own source
         raise ConfigError(f"ROS did not start with these arguments: {reason}") from error
     try:
-        yield context
+        free_dead_segments()
+        with dead_ports_reserved():
+            yield context
     finally:
         context.try_shutdown()

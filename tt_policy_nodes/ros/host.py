@@ -36,7 +36,9 @@ from tt_policy_nodes.ros.wire_types import compiled_type, wire_type
 T = TypeVar("T")
 
 _GRAPH_PERIOD = 0.25  # seconds between polls of who publishes
-_ACK_TIMEOUT = 1.0  # seconds that subscribers get to acknowledge the last messages
+# Seconds that subscribers get to acknowledge the last messages. One that is lost is sent again only after a heartbeat,
+# and without our profile Fast DDS sends one every 3 s.
+_ACK_TIMEOUT = 3.5
 _TASK_PERIOD = 0.1  # seconds between two feedbacks, and between looks at a task's client
 _LINGER_PERIOD = 0.01  # seconds
 _CLOCK_WARNING = 20  # polls without a /clock message, before we say so
@@ -192,7 +194,9 @@ class LiveHost(Host):
         deadline = time.monotonic() + _ACK_TIMEOUT
         for publisher in self.node.publishers:
             if not publisher.topic_name.endswith("/_action/feedback"):  # where a dead client would use up the time
-                publisher.wait_for_all_acked(Duration(seconds=max(0.0, deadline - time.monotonic())))
+                # rclpy would hold the interpreter lock while it waited, and so stop the process's other node.
+                while not publisher.wait_for_all_acked(Duration()) and time.monotonic() < deadline:
+                    time.sleep(_LINGER_PERIOD)
 
     def _run_finished(self) -> None:
         while not self._finished.empty():
