@@ -27,8 +27,8 @@
       <builtin>
         <discovery_config>
           <!--
-            A new process often misses the one reply to its greeting, and finds this one only at its next announcement.
-            If that takes over a second, Fast DDS checks the newcomer's ports, and this process sends nothing for 0.3 s.
+            A new process often misses the reply to its first announcement, and must wait for this process's next one.
+            If that takes over a second, Fast DDS checks the new ports, and this process may send nothing for 0.3 s.
           -->
           <leaseAnnouncement>
             <sec>0</sec>
