@@ -11,7 +11,8 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 
 import msgpack
 import numpy as np
@@ -207,6 +208,17 @@ def test_a_bad_request_gets_an_error_and_the_server_goes_on(path, data, words):
         with pytest.raises(InputError, match=words):
             channel.receive(60)
         assert server_status(path, 60)["backend"] == "torch"
+
+
+@pytest.mark.parametrize(("count", "size"), [(3, 5), (2, 3_000_001), (2000, 3)])
+def test_arrays_cross_whole_however_many_and_large(count, size):
+    arrays = list(np.random.default_rng(0).integers(0, 1 << 30, (size, count), np.int32).T)
+    with ThreadPoolExecutor(1) as pool, ExitStack() as ends:
+        sender, receiver = (ends.enter_context(closing(wire.Channel(end))) for end in socket.socketpair())
+        sent = pool.submit(sender.send, arrays=arrays)
+        np.testing.assert_array_equal(receiver.receive(60)["arrays"], arrays)
+        sent.result()
+        assert not receiver.has_message(0)
 
 
 def test_arrays_that_do_not_fit_the_model_are_no_fault_of_the_device(path, models):

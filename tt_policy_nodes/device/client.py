@@ -69,6 +69,7 @@ class DeviceClient:
         self.socket, self._name, self._settings = socket, name, settings
         self.last_run: dict[str, tuple[float, float]] = {}  # by model: `time.perf_counter` before and after
         self._networks: dict[str, RemoteNetwork] = {}
+        self._handles: dict[str, int] = {}  # the present server's, for those networks
         self._recipes: Plain = {}  # of all models in use on the server, other clients' too
         self._is_started = self._is_closed = False
         self._outage: PolicyNodesError | None = None  # why no call can be made now
@@ -147,7 +148,7 @@ class DeviceClient:
             raise ConfigError(f"Models and shapes cannot change now: {', '.join(sorted(reasons))}.")
         recipe = {"settings": settings, "files": file_stamps(files)}
         reply = self._ask("load", kind=kind, recipe=recipe, attaches=True)
-        self._networks[kind] = RemoteNetwork(recipe, reply["facts"])
+        self._networks[kind], self._handles[kind] = RemoteNetwork(recipe, reply["facts"]), reply["handle"]
         return self._networks[kind]
 
     def facts(self, kind: str, network: RemoteNetwork) -> Plain:
@@ -160,7 +161,7 @@ class DeviceClient:
         try:
             if self._unreported and not self._outage:
                 raise self._unreported
-            outputs = self._ask("run", kind=kind, recipe=network.recipe, inputs=request)["outputs"]
+            outputs = self._ask("run", kind=kind, handle=self._handles[kind], inputs=request)["outputs"]
         except ServerLostError:
             self._unreported = None
             raise
@@ -270,6 +271,6 @@ class DeviceClient:
                 with suppress(PolicyNodesError):  # its own client reports it
                     session.ask("load", kind=kind, recipe=recipe, attaches=False)
         for kind, network in self._networks.copy().items():
-            session.ask("load", kind=kind, recipe=network.recipe, attaches=True)
+            self._handles[kind] = session.ask("load", kind=kind, recipe=network.recipe, attaches=True)["handle"]
         if self._is_started:
             session.ask("start")

@@ -35,6 +35,7 @@ class Client:
 class Resident:
     recipe: Plain  # its settings and the stamps of its files
     network: Any
+    handle: int  # by which calls name it
 
 
 class Residents:
@@ -66,13 +67,14 @@ class Residents:
                     self._is_loading = False
             if attaches:
                 client.kinds = client.kinds | {kind}
-            return {"facts": find_kind(kind).facts(self.models[kind].network)}
+            model = self.models[kind]
+            return {"facts": find_kind(kind).facts(model.network), "handle": model.handle}
 
-    def run(self, client: Client, kind: str, recipe: Plain, request: Plain) -> Plain:
-        if (model := self.models.get(kind)) is None or model.recipe != recipe:
+    def run(self, client: Client, kind: str, handle: int, request: Plain) -> Plain:
+        if (model := self.models.get(kind)) is None or model.handle != handle:
             raise ConfigError(f"This {kind} model is not loaded, or has been replaced by another.")
         served = find_kind(kind)
-        served.check(recipe["settings"], model.network, request)
+        served.check(model.recipe["settings"], model.network, request)
 
         def run(call: Any) -> Any:
             late = call.late_inputs()  # here, because a mistake on the device's thread would count as its fault
@@ -104,10 +106,11 @@ class Residents:
             self.device.unload(kind)
         old = self.models[kind].network if kind in self.models else None
         try:
-            self.models[kind] = Resident(recipe, self.device.attach(kind, recipe["settings"], replaces=old))
+            network = self.device.attach(kind, recipe["settings"], replaces=old)
         except MemoryError:
             raise DeviceError(f"The device server ran out of memory while it loaded the {kind} model.") from None
         self.loads += 1
+        self.models[kind] = Resident(recipe, network, self.loads)
 
     def _require_unchanged(self, recipe: Plain) -> None:
         """Else the client's statistics and tokenizer would go with another checkpoint's weights."""

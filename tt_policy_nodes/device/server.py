@@ -198,7 +198,7 @@ class Server:
         if (client := residents.clients.get(message["client"])) is None:
             raise InputError(f"A client must say hello before it asks for '{request}'.")
         if request == "run":
-            return residents.run(client, message["kind"], message["recipe"], message["inputs"])
+            return residents.run(client, message["kind"], message["handle"], message["inputs"])
         if request == "lease":
             return residents.lease(client, set(map(str, message["reasons"])))
         if request == "load":

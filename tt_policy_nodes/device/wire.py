@@ -24,6 +24,7 @@ LARGEST_MESSAGE = 256 << 20  # bytes
 _ARRAY = "__array__"
 _LENGTHS = struct.Struct("!II")  # of the map and of the arrays
 _ALIGNMENT = 16  # bytes, of each array
+_MOST_PARTS = 1024  # that Linux takes in one call
 _SOCKET_BUFFER = 4 << 20  # bytes, so that a call crosses in one write. The kernel may grant less
 _TOO_LARGE = f"The message is larger than the limit of {LARGEST_MESSAGE >> 20} MiB."
 
@@ -41,7 +42,10 @@ class Channel:
         data = msgpack.packb({"version": VERSION, **fields}, default=arrays.add, unicode_errors="surrogateescape")
         if len(data) + arrays.size > LARGEST_MESSAGE:
             raise InputError(_TOO_LARGE)
-        self.socket.sendall(b"".join([_LENGTHS.pack(len(data), arrays.size), data, *arrays.parts]))
+        parts = [_LENGTHS.pack(len(data), arrays.size), data, *arrays.parts]
+        sent = self.socket.sendmsg(parts[:_MOST_PARTS])  # no copy, unlike joining them
+        if sent < _LENGTHS.size + len(data) + arrays.size:
+            self.socket.sendall(memoryview(b"".join(parts))[sent:])
 
     def send_error(self, error: PolicyNodesError) -> None:
         self.send(error=type(error).__name__, text=str(error))
