@@ -3,6 +3,7 @@
 The models and rates are those of soak.py, on one shared server as with a card. It stays on loopback.
 """
 
+import argparse
 import sys
 import tempfile
 import time
@@ -28,7 +29,7 @@ from tt_policy_nodes.messages.endpoints import Qos
 WATCHED = 8  # seconds after each fault
 
 
-def main(folder: Path) -> bool:
+def main(folder: Path, kills: int) -> bool:
     with running_ros(folder / "ros") as ros:
 
         def arrivals(topic: str, type_name: str) -> list[float]:
@@ -61,16 +62,19 @@ def main(folder: Path) -> bool:
         nodes = ros.run("both", None, *plant.IN_NAMESPACE, *files, OMP_NUM_THREADS="1")
         ros.until(lambda: plans and commands)
 
-        first = len(arm)
-        back = back_after(plans, watch(nodes.node("diffusion_planner_node").kill))
-        holds, gap = sum(is_hold(it) for _, it in arm[first:]), 1e3 * np.diff(commands).max()
-        print(f"planner killed: plans again after {back:.2f} s; {holds} holds, commands at most {gap:.0f} ms apart")
-        is_sound = back <= 5 and not holds
+        is_sound = True
+        for _ in range(kills):
+            ros.until(lambda: ros.call(f"{plant.POLICY}/enable", True)[0])
+            first = len(arm)
+            back = back_after(plans, watch(nodes.node("diffusion_planner_node").kill))
+            holds, gap = sum(is_hold(it) for _, it in arm[first:]), 1e3 * np.diff(commands).max()
+            print(f"planner killed: plans after {back:.2f} s; {holds} holds, commands at most {gap:.0f} ms apart")
+            is_sound &= back <= 5 and not holds
 
-        back = back_after(chunks, watch(nodes.node("groot_policy").kill))
-        lost, loads = missing_plans(plans, time.monotonic()), server_status(socket)["loads"]
-        print(f"policy killed: chunks again after {back:.2f} s; {lost} planning ticks lost; {loads} loads in all")
-        is_sound &= back <= 5 and not lost and loads == 2
+            back = back_after(chunks, watch(nodes.node("groot_policy").kill))
+            lost, loads = missing_plans(plans, time.monotonic()), server_status(socket)["loads"]
+            print(f"policy killed: chunks after {back:.2f} s; {lost} planning ticks lost; {loads} loads in all")
+            is_sound &= back <= 5 and not lost and loads == 2
 
         for name in ("kill", "suspend"):
             ros.until(lambda: ros.call(f"{plant.POLICY}/enable", True)[0])
@@ -94,6 +98,9 @@ def main(folder: Path) -> bool:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=1, help="of each node, at 22 s for the pair")
+    kills = parser.parse_args().kills
     keep_on_loopback()
     with tempfile.TemporaryDirectory() as temporary:
-        sys.exit(not main(Path(temporary)))
+        sys.exit(not main(Path(temporary), kills))
