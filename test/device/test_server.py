@@ -297,6 +297,7 @@ def test_a_client_gives_up_on_a_stopped_server_and_waits_for_the_next(models, tm
         device.freeze("it drives")
         wanted = planner.plan(SCENE)
         server.send_signal(signal.SIGSTOP)
+        os.waitpid(server.pid, os.WUNTRACED)  # its other threads go on until the signalled one gets a core
         with pytest.raises(ServerLostError, match="no answer within 3 s"):
             planner.plan(SCENE)
         with pytest.raises(ServerLostError):
