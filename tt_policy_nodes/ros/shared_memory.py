@@ -43,6 +43,7 @@ def dead_ports_reserved() -> Iterator[None]:
                     reserved.push(attempt.pop_all())
         # No longer than that, since Fast DDS may print an error in each new process that meets a reserved port.
         release = threading.Timer(_LEASE, reserved.close)
+        release.daemon = True
         release.start()
         try:
             yield
