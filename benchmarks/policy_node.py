@@ -80,9 +80,9 @@ class Stopwatch:
     def __init__(self, function):
         self.function, self.seconds = function, 0.0
 
-    def __call__(self, *arguments):
+    def __call__(self, *arguments, **options):
         began = time.perf_counter()
-        result = self.function(*arguments)
+        result = self.function(*arguments, **options)
         self.seconds += time.perf_counter() - began
         return result
 
