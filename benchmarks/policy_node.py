@@ -67,8 +67,8 @@ def write_setup(folder, cameras):
     return {**files, "backend": "torch", "instruction": "pick up the cube", "autostart": True}
 
 
-def sensor_messages(now, cameras):
-    joints = make("sensor_msgs/msg/JointState", header=header(now), name=[*ARM, "gripper"], position=[0.1] * 6)
+def sensor_messages(now, cameras, position=(0.1,) * 6):
+    joints = make("sensor_msgs/msg/JointState", header=header(now), name=[*ARM, "gripper"], position=list(position))
     # No two frames are alike, or the policy would resize only the first.
     frames = {f"/{key}": from_rgb(PIXELS + np.uint8(next(FRAME_NUMBERS) % 256), now) for key in cameras}
     return {"/joint_states": joints, **frames}
@@ -97,6 +97,13 @@ class Unwatched(Lockstep):
         self.chunks += publisher.topic.endswith("action_chunk")
 
 
+def commanded(node, now):
+    """The joints follow exactly. If they stood still, the supervisor would hold the robot."""
+    if (timeline := node._motion.timeline).end is None:
+        return [0.1] * 6
+    return np.concatenate([timeline.command(name, now) for name in ("single_arm", "gripper")]).tolist()
+
+
 def measure_work(folder, chunks):
     cameras = ["front", "wrist"]
     parameters = Parameters(PolicyNode.PARAMETERS, {**write_setup(folder, cameras), "replan_interval": 0.0})
@@ -109,14 +116,15 @@ def measure_work(folder, chunks):
         resizing = node.policy.model_images = Stopwatch(node.policy.model_images)
         rows = []
         for _ in range(chunks + 10):
-            messages = [(topic, type_of(it), encode(it)) for topic, it in sensor_messages(world.time, cameras).items()]
+            sensed = sensor_messages(world.time, cameras, commanded(node, world.time))
+            messages = [(topic, type_of(it), encode(it)) for topic, it in sensed.items()]
             network.seconds = resizing.seconds = 0.0
             began, cpu = time.perf_counter(), time.thread_time()
             for message in messages:
                 world.deliver(*message)
             world.run_until(world.time)
             rows.append((time.perf_counter() - began - network.seconds, time.thread_time() - cpu, resizing.seconds))
-            world.run_until(world.time + SECOND // FPS)
+            world.run_until(world.time + 3 * SECOND // FPS)  # so that the next chunk is due when its messages come
     assert world.chunks == len(rows) and node.enabled
     print(f"Own work for a chunk with two cameras, in ms ({chunks} chunks)")
     for name, values in zip(
