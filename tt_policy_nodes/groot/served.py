@@ -63,14 +63,13 @@ def facts(network: GrootNetwork) -> Plain:
 
 
 def check(settings: Plain, network: GrootNetwork, request: Plain) -> None:
-    images, shapes = request["images"], [(*size, 3) for size in settings["image_sizes"]]
-    if [image.shape for image in images] != shapes or any(image.dtype != np.uint8 for image in images):
-        found, wanted = [(image.dtype.name, image.shape) for image in images], [("uint8", shape) for shape in shapes]
+    found = [(image.dtype.name, image.shape) for image in request["images"]]
+    if found != (wanted := [("uint8", (*size, 3)) for size in settings["image_sizes"]]):
         raise InputError(f"The images are {found}, and the model was loaded for {wanted}.")
-    ids = request["ids"]
+    ids = np.array(request["ids"])
     if (
-        min(ids) < 0
-        or len(ids) - ids.count(network.model.config.backbone.image_token_id) > settings["most_text_tokens"]
+        ids.min() < 0
+        or np.count_nonzero(ids != network.model.config.backbone.image_token_id) > settings["most_text_tokens"]
     ):
         raise InputError("The prompt has a negative id, or more text than the model was loaded for.")
 
